@@ -1,0 +1,67 @@
+"""`RowStore`: rows that were encoded once, in an order that follows from the seed and the epoch."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fmfm_keras.data import encoded
+from fmfm_keras.errors import DataError
+from fmfm_keras.features import FieldEncoder
+from fmfm_keras.sources import Batch
+from fmfm_keras.sources.spool import Spool
+
+CHUNK_ROWS = 1 << 17
+
+
+class RowStore:
+    """Encoded rows, on disk once they are many.
+
+    With a seed, each chunk of rows is shuffled as it is stored. An epoch is then made of windows that take
+    an equal slice of every chunk, so that each window is a fair sample even of a sorted file.
+    """
+
+    def __init__(self, encoder: FieldEncoder, batches: Iterable[Batch], seed: int | None, labelled: bool = True) -> None:
+        self.seed = seed
+        self._spool = Spool()
+        tables = (encoded.encode(encoder, batch, labelled) for batch in batches)
+        for number, chunk in enumerate(encoded.rebatch(tables, CHUNK_ROWS)):
+            if seed is not None:
+                chunk = chunk.take(np.random.default_rng([seed, 0, number]).permutation(len(chunk)))
+            self._spool.append(chunk)
+        self.rows = sum(self._spool.lengths)
+        if not self.rows:
+            raise DataError("The source has no rows.")
+
+    def steps(self, batch_size: int) -> int:
+        return math.ceil(self.rows / batch_size)
+
+    def chunks(self) -> Iterator[pa.RecordBatch]:
+        return (self._spool[i] for i in range(len(self._spool)))
+
+    def batches(self, batch_size: int, epoch: int = 0, first_step: int = 0) -> Iterator[pa.RecordBatch]:
+        tables = self.chunks() if self.seed is None else self._windows(np.random.default_rng([self.seed, 1, epoch]))
+        return itertools.islice(encoded.rebatch(tables, batch_size), first_step, None)
+
+    def _windows(self, random: np.random.Generator) -> Iterator[pa.RecordBatch]:
+        count = len(self._spool)
+        shifts = random.integers(count, size=count)
+        for window in random.permutation(count):
+            places = (window + shifts) % count
+            table = pa.concat_batches(
+                [
+                    self._spool.copy(i, length * place // count, length * (place + 1) // count)
+                    for i, (length, place) in enumerate(zip(self._spool.lengths, places))
+                ]
+            )
+            yield table.take(random.permutation(len(table)))
+
+    def digest(self) -> str:
+        """Of every row, in its order."""
+        state = hashlib.sha256()
+        for chunk in self.chunks():
+            state.update(pa.concat_batches([chunk]).serialize())
+        return state.hexdigest()

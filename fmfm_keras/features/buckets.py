@@ -1,0 +1,100 @@
+"""The distribution of a numeric column in bounded memory, and the buckets that follow from it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fmfm_keras.features.fields import Numeric
+from fmfm_keras.features.vocabulary import Vocabulary
+
+_MOST_VALUES = 1 << 15
+_MISSING, _FIRST_BUCKET = 1, 2
+
+
+class Histogram:
+    """Exact counts of a column's values, which are rounded up more coarsely as they become too many."""
+
+    def __init__(self, field: Numeric) -> None:
+        self.field = field
+        self._ranks = np.zeros(0, np.int64)  # floats as integers of the same order
+        self._counts = np.zeros(0)
+        self._dropped_bits = 0
+        self._missing = 0.0
+
+    def add(self, values: np.ndarray, weights: np.ndarray) -> None:
+        missing = np.isnan(values)
+        self._missing += weights[missing].sum(dtype=np.float64)
+        used = ~missing & (weights > 0)
+        values, inverse = np.unique(values[used] + np.float32(0), return_inverse=True)  # -0 is 0
+        if self.field.encoding == "log_squared":
+            values = _upper_end(_log_squared(values))
+        bits = values.view(np.int32).astype(np.int64)
+        ranks = np.concatenate([self._ranks, np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)])
+        counts = np.concatenate([self._counts, np.bincount(inverse, weights[used], len(values))])
+        while True:
+            self._ranks, inverse = np.unique(-(-ranks >> self._dropped_bits << self._dropped_bits), return_inverse=True)
+            if len(self._ranks) <= _MOST_VALUES:
+                break
+            self._dropped_bits += 1
+        self._counts = np.bincount(inverse, counts, len(self._ranks))
+
+    def vocabulary(self, earlier: Vocabulary | None) -> Vocabulary:
+        """The buckets, which stay those of an `earlier` vocabulary, with this column's counts."""
+        sizes = np.minimum(np.abs(self._ranks), 0x7F7FFFFF).astype(np.int32).view(np.float32)
+        values = np.where(self._ranks < 0, -sizes, sizes)
+        buckets = earlier or self._buckets(values)
+        ids = np.array(buckets.intervals)[np.searchsorted(np.array(buckets.edges, np.float32), values)]
+        counts = np.bincount(ids, self._counts, len(buckets)).astype(np.float64)
+        counts[buckets.missing] += self._missing
+        return replace(buckets, counts=counts)
+
+    def _buckets(self, values: np.ndarray) -> Vocabulary:
+        field, counts = self.field, self._counts
+        edges, mean, deviation = values[:0], 0.0, 1.0
+        if field.encoding == "log_squared":
+            uppers = values[counts >= field.min_count]
+            edges = np.union1d(uppers, _upper_end(_log_squared(uppers) - 1))
+            kept = np.append(np.isin(edges, uppers), False)
+            intervals = np.where(kept, _FIRST_BUCKET - 1 + np.cumsum(kept), 0)
+        else:
+            if field.encoding == "quantile":
+                edges = _quantile_edges(values, counts, field.buckets)
+            elif len(values):
+                mean = float(np.average(values.astype(np.float64), weights=counts))
+                deviation = float(np.average((values.astype(np.float64) - mean) ** 2, weights=counts)) ** 0.5 or 1.0
+            intervals = _FIRST_BUCKET + np.arange(len(edges) + 1)
+        return Vocabulary(
+            np.zeros(max(intervals.max() + 1, _FIRST_BUCKET)),
+            edges=tuple(edges.tolist()),
+            intervals=tuple(intervals.tolist()),
+            missing=_MISSING if self._missing >= field.min_count else 0,
+            mean=mean,
+            deviation=deviation,
+        )
+
+
+def _quantile_edges(values: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndarray:
+    """Each bucket takes its share of the rows that are left, so one very common value uses up only one."""
+    if len(values) <= buckets:
+        return values[:-1]
+    total, ends, taken = np.cumsum(counts), [], 0.0
+    for left in range(buckets, 1, -1):
+        end = int(np.searchsorted(total, taken + (total[-1] - taken) / left))
+        if end >= len(values) - 1:
+            ends.append(len(values) - 2)
+            break
+        ends.append(end)
+        taken = total[end]
+    return values[np.unique(ends)]
+
+
+def _log_squared(values: np.ndarray) -> np.ndarray:
+    exact = values.astype(np.float64)
+    return np.ceil(np.where(exact > 2, np.log(np.maximum(exact, 2)) ** 2 + 1, exact))
+
+
+def _upper_end(buckets: np.ndarray) -> np.ndarray:
+    """The largest float32 in each log-squared bucket."""
+    exact = np.where(buckets > 1, np.exp(np.sqrt(np.maximum(buckets - 1, 0))), buckets)
+    rounded = np.minimum(exact, np.finfo(np.float32).max).astype(np.float32)
+    return np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded) + np.float32(0)

@@ -1,0 +1,83 @@
+"""Exact counts of tokens, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fmfm_keras.features import ops
+from fmfm_keras.sources.spool import Spool
+from fmfm_keras.sources.tensors import to_tensor
+
+RUN_TOKENS = 1_000_000
+"""So many distinct tokens are counted in memory; more go to disk in sorted runs."""
+
+_SUMMED = ("count", "seen", "old_id")
+
+
+class TokenCounter:
+    """Counts the tokens of several vocabularies, which are told apart by their slot.
+
+    A token has a `count` (the sum of its rows' weights), a `seen` that thresholds apply to (the same, but
+    a light row counts as one), and the `old_id` that it had in an earlier vocabulary, or 0.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[pa.RecordBatch] = []
+        self._fresh = 0
+        self._runs = Spool()
+
+    def add(self, columns: Sequence[tuple[int, pa.DictionaryArray, np.ndarray | None]]) -> None:
+        """Count columns of tokens, each given with its slot and its rows' weights."""
+        counts, seen = [], []
+        for _, text, weights in columns:
+            codes, size = text.indices.to_numpy(), len(text.dictionary)
+            counts.append(np.bincount(codes, weights, size).astype(np.float64))
+            seen.append(counts[-1] if weights is None else np.bincount(codes, np.maximum(weights, weights > 0), size))
+        slots = np.repeat([slot for slot, _, _ in columns], [len(part) for part in counts])
+        tokens = pa.concat_arrays([text.dictionary for _, text, _ in columns])
+        count = np.concatenate(counts)
+        used = count > 0
+        self._hold(slots[used], tokens.filter(used), count[used], np.concatenate(seen)[used], 0)
+
+    def carry_over(self, slot: int, tokens: pa.Array, counts: np.ndarray) -> None:
+        """Begin with the tokens of an earlier vocabulary."""
+        self._hold(np.full(len(tokens), slot), tokens, counts, 0.0, np.arange(1, len(tokens) + 1))
+
+    def _hold(self, slots: np.ndarray, tokens: pa.Array, *summed: np.ndarray | float) -> None:
+        if not len(tokens):
+            return
+        columns = {"key": ops.keys(to_tensor(tokens), slots).numpy(), "slot": slots.astype(np.int32), "token": tokens}
+        for name, values in zip(_SUMMED, summed):
+            columns[name] = np.broadcast_to(values, len(tokens)).astype(np.int32 if name == "old_id" else np.float64)
+        self._held.append(pa.record_batch(columns))
+        self._fresh += len(tokens)
+        if self._fresh >= RUN_TOKENS // 2:
+            self._held, self._fresh = [_merge(self._held)], 0
+            if len(self._held[0]) >= RUN_TOKENS:
+                self._runs.append(self._held.pop())
+
+    def totals(self) -> Iterator[pa.RecordBatch]:
+        """Each distinct token once, in tables of about a run's size."""
+        if self._held:
+            self._runs.append(_merge(self._held))
+            self._held = []
+        runs = range(len(self._runs))
+        # Keys are spread evenly, so equal ranges of them hold equal numbers of tokens.
+        bounds = [(2**63 - 1) // len(runs) * part for part in runs] + [2**63 - 1]
+        cuts = [np.searchsorted(self._runs[run]["key"].to_numpy(), bounds) for run in runs]
+        for part in runs:
+            yield _merge([self._runs.copy(run, *cuts[run][part : part + 2]) for run in runs])
+
+
+def _merge(tables: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """One row for each key, in the keys' order."""
+    table = pa.concat_batches(tables)
+    keys = table["key"].to_numpy()
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    merged = table.drop_columns(list(_SUMMED)).take(order[starts])
+    for name in _SUMMED:
+        values = table[name].to_numpy()
+        merged = merged.append_column(name, pa.array(np.add.reduceat(values[order], starts, dtype=values.dtype)))
+    return merged

@@ -1,0 +1,109 @@
+"""Which columns of a source become fields: sampling it, and dropping the ids of rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from fmfm_keras import sources
+from fmfm_keras.errors import DataError
+from fmfm_keras.features.counting import TokenCounter
+from fmfm_keras.features.fields import Categorical, Field, MultiValued
+from fmfm_keras.features.guessing import Profile, guess
+from fmfm_keras.sources import Batch, Request, Source, cells, libffm
+from fmfm_keras.sources.batch import fold
+from fmfm_keras.sources.cells import Column
+
+_SAMPLE_ROWS = 50_000
+_UNIQUE_SHARE = 0.99  # a log may repeat a few rows
+_FEWEST_ROWS_TO_DROP = 20
+
+
+def infer(source: Source, request: Request, declared: Sequence[Field]) -> tuple[list[Field], dict[str, str]]:
+    """The fields in the columns' order, and a reason for each column that was used or dropped."""
+    profiles = _profiles(_sample(sources.read(source, request)), skip=request.columns)
+    given = {field.name: field for field in declared}
+    weights = {
+        name: name + libffm.VALUES
+        for name, profile in profiles.items()
+        if profile and profile.listed and profiles.get(name + libffm.VALUES)
+    }
+    fields, reasons, suspects = {}, {}, []
+    for name, profile in profiles.items():
+        if name in given:
+            fields[name], reasons[name] = given[name], "declared"
+        elif name in weights:
+            fields[name] = MultiValued(name, weights=weights[name], pooling="sum")
+            reasons[name] = "lists, with a column of their values"
+        elif profile and name not in weights.values():
+            fields[name], reasons[name] = guess(name, profile)
+            if isinstance(fields[name], Categorical) and _unique(len(profile.values), profile.rows):
+                suspects.append(name)
+    for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False)):
+        del fields[name]
+        reasons[name] = "an id that is unique for each row, so it cannot generalise"
+    if not fields:
+        raise DataError(f"No column is left to learn from besides the label. Dropped: {list(reasons)}.")
+    return list(fields.values()), reasons
+
+
+def _sample(batches: Iterable[Batch]) -> list[Batch]:
+    """Every 2^k-th row, with k as small as the size of the sample allows."""
+    sample: list[tuple[np.ndarray, Batch]] = []
+    first, step = 0, 1
+
+    def thinned(rows: np.ndarray, batch: Batch) -> tuple[np.ndarray, Batch]:
+        keep = _scatter(rows) % step == 0
+        return rows[keep], _compact(batch.filter(keep))
+
+    for batch in batches:
+        rows = np.arange(first, first + len(batch))
+        first += len(batch)
+        if first > step * _SAMPLE_ROWS:
+            step = 1 << (first // _SAMPLE_ROWS).bit_length()
+            sample = [thinned(*part) for part in sample]
+        sample.append(thinned(rows, batch))
+    if not first:
+        raise DataError("The source has no rows.")
+    return [batch for _, batch in sample if len(batch)]
+
+
+def _scatter(rows: np.ndarray) -> np.ndarray:
+    """A hash of the row numbers, so that a log with a period is not sampled in step with it."""
+    return (rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)).astype(np.int64)
+
+
+def _compact(batch: Batch) -> Batch:
+    """Without the dictionaries, which still hold the rows that were left out."""
+    columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in batch.table.columns]
+    return replace(batch, table=pa.record_batch(columns, batch.table.column_names))
+
+
+def _profiles(sample: list[Batch], skip: Sequence[str]) -> dict[str, Profile | None]:
+    """Each column's profile, or None for those to `skip`. Files may spell a column's name differently."""
+    columns: dict[str, list[Column]] = {}
+    spelled: dict[str, str] = {}
+    for batch in sample:
+        for name in batch.table.column_names:
+            known = spelled.setdefault(fold(name), name)
+            known = name if known in batch.table.column_names else known
+            columns.setdefault(known, []).append(Column.of(batch, name))
+    return {name: None if name in skip else Profile.of(parts) for name, parts in columns.items()}
+
+
+def _unique(distinct: float, rows: float) -> bool:
+    return rows >= _FEWEST_ROWS_TO_DROP and distinct >= _UNIQUE_SHARE * rows
+
+
+def _unique_throughout(source: Source, request: Request) -> list[str]:
+    """A sample cannot tell a row's id from one of very many users, so those columns are counted in full."""
+    if not request.columns:
+        return []
+    counter, rows = TokenCounter(), 0
+    for batch in sources.read(source, request):
+        rows += len(batch)
+        texts = [cells.as_text(Column.of(batch, name)) for name in request.columns]
+        counter.add([(slot, text, None) for slot, text in enumerate(texts)])
+    distinct = sum(np.bincount(part["slot"], minlength=len(request.columns)) for part in counter.totals())
+    return [name for name, count in zip(request.columns, np.atleast_1d(distinct)) if _unique(count, rows)]

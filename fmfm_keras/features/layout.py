@@ -1,0 +1,93 @@
+"""`FieldLayout`: all that a layer needs to know of the fields. It holds no token."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import keras
+import numpy as np
+
+Features = dict[str, Any]
+"""A batch as the model sees it.
+
+`ids` is int32 `(batch, fields)` for the single-valued fields, each counting from its own 0. Where one of those
+has values, `values` is float32 of the same shape. List field number f has `list<f>_ids` and `list<f>_values`,
+`(batch, longest)`, padded with value 0.
+"""
+
+
+def list_keys(number: int) -> tuple[str, str]:
+    return f"list{number}_ids", f"list{number}_values"
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """One of the model's fields.
+
+    Attributes:
+        name: Its name.
+        number: Its place among all the model's fields.
+        vocabulary: Which of the layout's vocabularies it looks up.
+        valued: Whether a number multiplies its embedding.
+        listed: Whether it has any number of features a row.
+    """
+
+    name: str
+    number: int
+    vocabulary: int
+    valued: bool = False
+    listed: bool = False
+
+
+@dataclass(frozen=True)
+class FieldLayout:
+    """The fields and the sizes of their vocabularies; also, where known, each id's count in `rows` rows."""
+
+    fields: tuple[FieldSpec, ...]
+    sizes: tuple[int, ...]
+    counts: tuple[np.ndarray, ...] | None = field(default=None, compare=False, repr=False)
+    rows: float = field(default=0.0, compare=False)
+
+    @classmethod
+    def of(cls, fields: Any) -> "FieldLayout":
+        """From an encoder, a layout, its config, or a list of vocabulary sizes."""
+        fields = getattr(fields, "layout", fields)
+        if isinstance(fields, FieldLayout):
+            return fields
+        if isinstance(fields, dict) and "sizes" in fields:
+            return cls(tuple(FieldSpec(**spec) for spec in fields["fields"]), tuple(fields["sizes"]))
+        if not isinstance(fields, list | tuple | np.ndarray) or not len(fields) or min(fields) < 1:
+            raise ValueError(
+                f"The fields are a FieldEncoder, or each field's number of ids, as in [1000, 50, 7]; got {fields!r}."
+            )
+        return cls(tuple(FieldSpec(f"field{f}", f, f) for f in range(len(fields))), tuple(map(int, fields)))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"fields": [asdict(spec) for spec in self.fields], "sizes": list(self.sizes)}
+
+    def select(self, numbers: Sequence[int]) -> "FieldLayout":
+        """The layout of features that hold only some fields."""
+        return replace(self, fields=tuple(spec for spec in self.fields if spec.number in numbers))
+
+    @property
+    def names(self) -> list[str]:
+        return [spec.name for spec in self.fields]
+
+    @property
+    def singles(self) -> list[FieldSpec]:
+        return [spec for spec in self.fields if not spec.listed]
+
+    @property
+    def lists(self) -> list[FieldSpec]:
+        return [spec for spec in self.fields if spec.listed]
+
+    def inputs(self) -> Features:
+        """A `keras.Input` for each tensor of the features."""
+        shapes: dict[str, int | None] = {"ids": len(self.singles)} if self.singles else {}
+        if any(spec.valued for spec in self.singles):
+            shapes["values"] = len(self.singles)
+        shapes |= {key: None for spec in self.lists for key in list_keys(spec.number)}
+        return {
+            key: keras.Input((width,), dtype="int32" if key.endswith("ids") else "float32", name=key)
+            for key, width in shapes.items()
+        }

@@ -1,0 +1,58 @@
+from typing import Any
+
+from keras import ops
+
+from fmfm_keras.layers.base import Tensor, TermLayer, check_counts, is_list_of_shapes, register
+
+
+@register
+class AttentiveFFMInteraction(TermLayer):
+    """FFM with learned in place of given fields. It has no weights, and takes any bag of features.
+
+    A feature has keys A and values V, with a row for each of its slots. For a pair, T = A_i A_jᵀ. The softmax
+    of T's row sums mixes the rows of V_i, that of its column sums mixes those of V_j, and the pair scores the
+    dot product of the two mixes, times x_i x_j.
+
+    Args:
+        key_dim: How many of a slot's numbers, from the first, are its key. Half by default.
+
+    Input: `(batch, features, slots, key_dim + dim)`, or a list of that and the values x, `(batch, features)`,
+    as `BagEmbedding` gives it. Output: `(batch, 1)`. Time and memory grow with the square of the features.
+    """
+
+    def __init__(self, key_dim: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_counts(self, key_dim=1 if key_dim is None else key_dim)
+        self.key_dim = key_dim
+
+    def build(self, input_shape: Any) -> None:
+        shape = input_shape[0] if is_list_of_shapes(input_shape) else input_shape
+        if len(shape) != 4 or shape[1] == 1 or shape[3] <= (self.key_dim or 1):
+            raise ValueError(
+                "AttentiveFFMInteraction takes (batch, features, slots, key_dim + dim) with at least 2 features, "
+                f"got {input_shape}. Write AttentiveFFMInteraction(4)(BagEmbedding(encoder, 4 + 8)(features))."
+            )
+        self._features, self._slots, self._width = shape[1:]
+        self._split = self.key_dim or self._width // 2
+
+    def call(self, inputs: Any) -> Tensor:
+        vectors, x = inputs if isinstance(inputs, list | tuple) else (inputs, None)
+        keys, values = vectors[..., : self._split], vectors[..., self._split :]
+        if x is not None:
+            values = values * x[:, :, None, None]
+        batch, count = ops.shape(vectors)[:2]
+        # T's row sums are A_i times the sum of A_j's rows.
+        sums = ops.matmul(ops.reshape(keys, (batch, count * self._slots, self._split)), ops.swapaxes(ops.sum(keys, axis=2), 1, 2))
+        sums = ops.reshape(sums, (batch, count, self._slots, count))
+        attention = ops.exp(sums - ops.stop_gradient(ops.max(sums, axis=2, keepdims=True)))
+        attention = attention / ops.sum(attention, axis=2, keepdims=True)  # (batch, i, slot, j)
+        mixes = ops.matmul(ops.swapaxes(attention, 2, 3), values)  # (batch, i, j, dim)
+        scores = ops.sum(mixes * ops.swapaxes(mixes, 1, 2), axis=3)
+        return ops.sum(scores * ops.triu(ops.ones((count, count), scores.dtype), 1), axis=(1, 2))[:, None]
+
+    def flops(self, features: int = 0) -> int:
+        count = self._features or features
+        return count * (count - 1) // 2 * (4 * self._slots * self._width + 2 * (self._width - self._split))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"key_dim": self.key_dim}

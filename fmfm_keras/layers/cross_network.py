@@ -1,0 +1,48 @@
+from typing import Any
+
+from keras import ops
+
+from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, check_counts, register
+
+
+@register
+class CrossNetwork(TermLayer, KernelLayer):
+    """DCN's cross layers over the embeddings side by side, x₀, then one linear unit.
+
+    "vector" (Wang et al. 2017): x ← x₀ (w·x) + b + x. "matrix" (Wang et al. 2021): x ← x₀ ⊙ (Wx + b) + x.
+
+    Args:
+        depth: The number of cross layers.
+        kind: "matrix" or "vector".
+        kernel_initializer: For each kernel.
+        kernel_regularizer: For each kernel.
+        kernel_constraint: For each kernel.
+
+    Input: `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`. Output: `(batch, 1)`.
+    """
+
+    def __init__(self, depth: int = 2, kind: str = "matrix", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_counts(self, depth=depth)
+        if kind not in ("matrix", "vector"):
+            raise ValueError(f'CrossNetwork: kind must be "matrix" or "vector", got {kind!r}.')
+        self.depth, self.kind = depth, kind
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        width = sum(self.dims)
+        self.crosses = [self._dense(width if self.kind == "matrix" else 1, width, use_bias=False) for _ in range(self.depth)]
+        self.bias = self.add_weight(name="bias", shape=(self.depth, width), initializer="zeros")
+        self.logit = self._dense(1, width, use_bias=False)
+
+    def call(self, inputs: Embeddings) -> Tensor:
+        first = x = self._flat(inputs)
+        for cross, bias in zip(self.crosses, ops.unstack(self.bias)):
+            x = x + (first * (cross(x) + bias) if self.kind == "matrix" else first * cross(x) + bias)
+        return self.logit(x)
+
+    def flops(self) -> int:
+        return 2 * self.count_params() + self.depth * sum(self.dims)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"depth": self.depth, "kind": self.kind}

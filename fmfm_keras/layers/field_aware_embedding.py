@@ -1,0 +1,31 @@
+from typing import Any
+
+from keras import ops
+
+from fmfm_keras import defaults
+from fmfm_keras.features.layout import FieldLayout
+from fmfm_keras.layers.base import Tensor, check_counts, register
+from fmfm_keras.layers.tables import TableLayer
+
+
+@register
+class FieldAwareEmbedding(TableLayer):
+    """FFM's embeddings: each feature has a vector for every other field.
+
+    It takes the arguments and the input of `FieldEmbedding`, with one size for all fields. Start from 4.
+
+    Output: `(batch, n, n - 1, dim)`, for `FFMInteraction`.
+    """
+
+    def __init__(self, fields: Any, embedding_dim: int = defaults.FFM_DIM, **kwargs: Any) -> None:
+        check_counts(self, embedding_dim=embedding_dim)
+        others = len(FieldLayout.of(fields).fields) - 1
+        if not others:
+            raise ValueError("FieldAwareEmbedding needs at least 2 fields, as in FieldAwareEmbedding([1000, 50], 4).")
+        super().__init__(fields, embedding_dim, others, **kwargs)
+
+    def _shaped(self, embeddings: Tensor) -> Tensor:
+        return ops.reshape(embeddings, (-1, embeddings.shape[1], len(self.dims) - 1, self.dims[0]))
+
+    def _output_shapes(self) -> list[tuple[int | None, ...]]:
+        return [(len(self.dims), len(self.dims) - 1, self.dims[0])]

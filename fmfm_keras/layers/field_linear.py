@@ -1,0 +1,28 @@
+from typing import Any
+
+from keras import ops
+
+from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, register
+
+
+@register
+class FieldLinear(TermLayer, KernelLayer):
+    """The linear term of FwFM and FmFM: Σ ⟨v_f, w_f⟩, with a vector for each field, not a weight for each feature.
+
+    Args:
+        kernel_initializer: For the w's, side by side in one `(sum of dims, 1)` kernel.
+        kernel_regularizer: For the kernel.
+        kernel_constraint: For the kernel.
+
+    Input: `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`. Output: `(batch, 1)`.
+    """
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.kernel = self._add_kernel((sum(self.dims), 1))
+
+    def call(self, inputs: Embeddings) -> Tensor:
+        return ops.matmul(self._flat(inputs), self.kernel)
+
+    def flops(self) -> int:
+        return 2 * len(self.dims)  # as the FmFM paper counts it: ⟨v, w⟩ can be stored for each feature

@@ -1,0 +1,43 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from fmfm_keras.layers import forms
+from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, register
+from fmfm_keras.layers.pairs import QuadraticLayer
+
+
+@register
+class FieldWeightedInteraction(QuadraticLayer, KernelLayer):
+    """The pair term of FwFM (Pan et al. 2018): Σ r_fg ⟨v_f, v_g⟩, with one number for each pair of fields.
+
+    Args:
+        pairs: The pairs of field numbers to keep. All by default.
+        reduce: False returns `(batch, pairs)` in place of `(batch, 1)`.
+        kernel_initializer: For r, of shape `(pairs,)`. "ones" by default, which starts as FM.
+        kernel_regularizer: For r.
+        kernel_constraint: For r.
+
+    Input: `(batch, fields, dim)`, or a list of `(batch, dim)` or `(batch, 1, dim)`.
+    """
+
+    needs_equal_dims = True
+    default_initializer = "ones"
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.kernel = self._add_kernel((len(self._pair_array),))
+
+    def _total(self, inputs: Embeddings, training: bool) -> Tensor:
+        return forms.coordinate_form(self._stacked(inputs), ops.expand_dims(self.kernel, 1), self._pair_array)
+
+    def pair_scores(self, inputs: Embeddings, training: bool = False) -> Tensor:
+        return forms.pair_dots(self._stacked(inputs), self._pair_array) * self.kernel
+
+    def _blocks(self) -> Sequence[np.ndarray]:
+        return list(self.kernel.numpy()[:, None, None] * np.eye(self.dims[0], dtype=self.dtype))
+
+    def flops(self) -> int:
+        return len(self._pair_array) * (2 * self.dims[0] + 2)

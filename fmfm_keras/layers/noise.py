@@ -1,0 +1,63 @@
+"""Dropout and the penalty on looked-up rows, fused into one pass each way. Only training runs this."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fmfm_keras.layers.base import Tensor
+
+Tensors = Sequence[Tensor]
+
+
+def mix(bits: Tensor) -> Tensor:
+    """MurmurHash3's finaliser, on uint32."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ tf.bitwise.right_shift(bits, shift)) * tf.constant(factor, tf.uint32)
+    return bits ^ tf.bitwise.right_shift(bits, 16)
+
+
+def _gain(rows: Tensor, scale: Tensor, seed: Tensor, rate: float) -> Tensor:
+    """What multiplies each number. The mask is a hash of the place, so the way back makes it again for free."""
+    if not rate:
+        return scale[..., None]
+    places = tf.cast(tf.reshape(tf.range(tf.size(rows)), tf.shape(rows)), tf.uint32)
+    kept = mix(places * tf.constant(0x9E3779B1, tf.uint32) + seed) >= tf.constant(int(rate * 2**32), tf.uint32)
+    return tf.cast(kept, rows.dtype) * (scale[..., None] / (1 - rate))
+
+
+def _forward(rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float) -> tuple[Tensors, Tensor]:
+    outputs = [x * _gain(x, scale, seeds[i], rate) for i, (x, scale) in enumerate(zip(rows, scales))]
+    return outputs, tf.add_n([tf.reduce_sum(tf.reduce_sum(x * x, -1) * w) for x, w in zip(rows, weights)])
+
+
+def _backward(upstream: Tensors, rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float) -> Tensors:
+    return [
+        upstream[i] * _gain(x, scale, seeds[i], rate) + x * (2 * upstream[-1] * w)[..., None]
+        for i, (x, scale, w) in enumerate(zip(rows, scales, weights))
+    ]
+
+
+_FUSED = [tf.function(step, jit_compile=True, autograph=False) for step in (_forward, _backward)]
+
+
+def regularize(
+    rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float, fuse: bool
+) -> tuple[Tensors, Tensor]:
+    """Each of `rows` times its `scales` and a dropout mask, and the sum of `weights` times the rows' squares.
+
+    `fuse` compiles the passes with XLA, once for each shape, so it is for shapes that recur.
+    """
+    forward, backward = _FUSED if fuse else (_forward, _backward)
+
+    @tf.custom_gradient
+    def both(*rows: Tensor) -> tuple[Tensors, Any]:
+        outputs, penalty = forward(rows, scales, weights, seeds, rate)
+
+        def gradient(*upstream: Tensor) -> Tensors:
+            return backward([tf.convert_to_tensor(part) for part in upstream], rows, scales, weights, seeds, rate)
+
+        return [*outputs, penalty], gradient
+
+    *outputs, penalty = both(*rows)
+    return outputs, penalty

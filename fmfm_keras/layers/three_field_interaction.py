@@ -1,0 +1,48 @@
+from typing import Any
+
+from keras import ops
+
+from fmfm_keras.layers import forms
+from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, check_counts, register
+
+
+@register
+class ThreeFieldInteraction(TermLayer, KernelLayer):
+    """A factored term for every three fields: Σ over f < g < h and r of u_f[r] u_g[r] u_h[r], with u_f = v_f P_f.
+
+    A full K×K×K tensor for each triple would be too large. This is such a tensor of rank `rank`, with factors
+    that a field shares among its triples. A running sum over the fields makes its cost linear in them.
+
+    Args:
+        rank: The size of u.
+        kernel_initializer: For the P's, one below another in a `(sum of dims, rank)` kernel.
+        kernel_regularizer: For the kernel.
+        kernel_constraint: For the kernel.
+
+    Input: `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`. Output: `(batch, 1)`.
+    """
+
+    fewest_fields = 3
+
+    def __init__(self, rank: int = 32, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_counts(self, rank=rank)
+        self.rank = rank
+
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
+        self.kernel = self._add_kernel((sum(self.dims), self.rank))
+
+    def call(self, inputs: Embeddings) -> Tensor:
+        projections = forms.pieces(ops.convert_to_tensor(self.kernel), self.dims)
+        factors = [ops.matmul(x, projection) for x, projection in zip(self._listed(inputs), projections)]
+        singles, pairs, triples = factors[0] + factors[1], factors[0] * factors[1], 0
+        for u in factors[2:]:  # the sums over one, two and three of the fields so far
+            singles, pairs, triples = singles + u, pairs + singles * u, triples + pairs * u
+        return ops.sum(triples, axis=1, keepdims=True)
+
+    def flops(self) -> int:
+        return (2 * sum(self.dims) + 5 * len(self.dims)) * self.rank
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"rank": self.rank}

@@ -1,0 +1,81 @@
+"""The pieces that builders are made of, with the defaults that follow from the data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from fmfm_keras import defaults, layers
+from fmfm_keras.features import FieldEncoder
+from fmfm_keras.layers.base import Embeddings, Tensor
+from fmfm_keras.layers.tables import Dims, TableLayer
+
+INTERACTIONS = {
+    "fm": layers.FMInteraction,
+    "fwfm": layers.FieldWeightedInteraction,
+    "fvfm": layers.FieldVectorInteraction,
+    "fmfm": layers.FieldMatrixInteraction,
+}
+
+NamedPairs = Sequence[tuple[str, str]]
+
+
+class Parts:
+    """One model in the making: its inputs, and terms of its logit on request."""
+
+    def __init__(self, encoder: FieldEncoder) -> None:
+        if not isinstance(encoder, FieldEncoder):
+            raise TypeError("A builder takes an encoder first: encoder = fk.FieldEncoder.fit(schema, source).")
+        if len(encoder.schema.labels) > 1:
+            raise ValueError(
+                f"A builder makes one output, and the schema has the labels {list(encoder.schema.labels)}. "
+                "Build a model with an output for each on encoder.inputs(), as examples/two_outputs.py does."
+            )
+        self.encoder = encoder
+        self.rows, self.fields = encoder.layout.rows, len(encoder.layout.fields)
+        self.inputs, self.features = encoder.inputs()
+
+    def embeddings(
+        self, dim: Dims, l2: float | None, dropout: float, kind: type[TableLayer] = layers.FieldEmbedding, **options: Any
+    ) -> Embeddings:
+        start = keras.initializers.RandomNormal(stddev=defaults.embedding_scale(self.fields))
+        l2 = defaults.l2(self.rows, self.fields) if l2 is None else l2
+        layer = kind(self.encoder, dim, l2=l2, dropout=dropout, embeddings_initializer=start, name="embedding", **options)
+        return layer(self.features)
+
+    def linear(self, kind: str | None, embeddings: Embeddings = None, l2: float | None = None) -> list[Tensor]:
+        """The linear term, or none."""
+        if kind == "feature":
+            l2 = defaults.linear_l2(self.rows, self.fields) if l2 is None else l2
+            return [layers.FeatureLinear(self.encoder, l2=l2, name="linear")(self.features)]
+        if kind == "field" and embeddings is not None:
+            return [layers.FieldLinear(name="linear")(embeddings)]
+        if kind is not None:
+            choices = '"feature" or None' if embeddings is None else '"feature", "field" or None'
+            raise ValueError(f"linear must be {choices} for this model, got {kind!r}.")
+        return []
+
+    def pairs(self, interaction: str, embeddings: Embeddings, pairs: NamedPairs | None = None, **options: Any) -> Tensor:
+        if interaction not in INTERACTIONS:
+            raise ValueError(f"interaction must be one of {', '.join(map(repr, INTERACTIONS))}, got {interaction!r}.")
+        if interaction != "fm":
+            start = keras.initializers.Identity if interaction == "fmfm" else keras.initializers.Constant
+            options["kernel_initializer"] = start(defaults.pair_gain(self.fields))
+        return INTERACTIONS[interaction](self.numbers(pairs), name="pairs", **options)(embeddings)
+
+    def crosses(self, pairs: NamedPairs | None, hash_size: int, l2: float | None = None) -> Tensor:
+        l2 = defaults.CROSS_L2 if l2 is None else l2
+        return layers.Poly2Interaction(hash_size, self.numbers(pairs), l2=l2, name="crosses")(self.features)
+
+    def numbers(self, pairs: NamedPairs | None) -> list[list[int]] | None:
+        names = self.encoder.layout.names
+        if pairs is not None and not all(len(pair) == 2 and set(pair) <= set(names) for pair in pairs):
+            raise ValueError(f"Expected pairs of the fields {names}, as in [{tuple(names[:2])}], got {pairs!r}.")
+        return None if pairs is None else [[names.index(name) for name in pair] for pair in pairs]
+
+    def model(self, name: str, terms: Sequence[Tensor]) -> keras.Model:
+        """The model whose logit is the sum of `terms`. Its bias starts at the click rate."""
+        (rate,) = self.encoder.click_rates.values()
+        bias = math.log(rate / (1 - rate)) if 0 < rate < 1 else 0.0
+        return keras.Model(self.inputs, layers.ClickProbability(bias, name="probability")(list(terms)), name=name)

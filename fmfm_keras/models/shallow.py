@@ -1,0 +1,124 @@
+"""The factorization-machine family.
+
+Each builder takes a fitted `FieldEncoder` and returns an uncompiled model of the click probability. They share
+these options:
+
+- `embedding_dim`: one size; for `fmfm` also a dict with a size for each field.
+- `linear`: "feature" for a weight a feature, "field" for a vector a field, or None.
+- `pairs`: the pairs of field names that interact. All by default.
+- `l2`, `dropout`: on the embeddings, as in `FieldEmbedding`. `l2` follows from the data by default.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from fmfm_keras import defaults, layers
+from fmfm_keras.features import FieldEncoder
+from fmfm_keras.layers.tables import Dims
+from fmfm_keras.models.parts import NamedPairs, Parts
+
+
+def lr(encoder: FieldEncoder, *, l2: float | None = None) -> keras.Model:
+    """Logistic regression: a weight for each feature."""
+    parts = Parts(encoder)
+    return parts.model("lr", parts.linear("feature", l2=l2))
+
+
+def poly2(
+    encoder: FieldEncoder,
+    hash_size: int = defaults.HASH_SIZE,
+    *,
+    linear: str | None = "feature",
+    pairs: NamedPairs | None = None,
+    l2: float | None = None,
+) -> keras.Model:
+    """A hashed weight for each pair of features."""
+    parts = Parts(encoder)
+    return parts.model("poly2", [*parts.linear(linear), parts.crosses(pairs, hash_size, l2)])
+
+
+def _quadratic(name: str, default_linear: str, summary: str) -> Callable[..., keras.Model]:
+    """The builder for one of the three restrictions of FmFM."""
+
+    def builder(
+        encoder: FieldEncoder,
+        embedding_dim: int = defaults.EMBEDDING_DIM,
+        *,
+        linear: str | None = default_linear,
+        pairs: NamedPairs | None = None,
+        l2: float | None = None,
+        dropout: float = defaults.DROPOUT,
+    ) -> keras.Model:
+        parts = Parts(encoder)
+        embeddings = parts.embeddings(embedding_dim, l2, dropout)
+        return parts.model(name, [*parts.linear(linear, embeddings), parts.pairs(name, embeddings, pairs)])
+
+    builder.__name__, builder.__qualname__, builder.__doc__ = name, name, summary
+    return builder
+
+
+fm = _quadratic("fm", "feature", "The factorization machine: ⟨v_i, v_j⟩.")
+fwfm = _quadratic("fwfm", "field", "FwFM: r⟨v_i, v_j⟩, with a number for each pair of fields.")
+fvfm = _quadratic("fvfm", "field", "FvFM: ⟨d ⊙ v_i, v_j⟩, with a vector for each pair of fields.")
+
+
+def fmfm(
+    encoder: FieldEncoder,
+    embedding_dim: Dims = defaults.EMBEDDING_DIM,
+    *,
+    linear: str | None = "field",
+    pairs: NamedPairs | None = None,
+    activation: Any = None,
+    order: int = 2,
+    l2: float | None = None,
+    dropout: float = defaults.DROPOUT,
+) -> keras.Model:
+    """FmFM: ⟨M v_i, v_j⟩, with a matrix for each pair of fields.
+
+    `activation` makes it ⟨σ(M v_i), v_j⟩, and `order=3` adds a factored term for every three fields.
+    """
+    if order not in (2, 3):
+        raise ValueError(f"order must be 2 or 3, got {order!r}.")
+    parts = Parts(encoder)
+    embeddings = parts.embeddings(embedding_dim, l2, dropout)
+    terms = [*parts.linear(linear, embeddings), parts.pairs("fmfm", embeddings, pairs, activation=activation)]
+    if order == 3:
+        terms.append(layers.ThreeFieldInteraction(name="triples")(embeddings))
+    return parts.model("fmfm", terms)
+
+
+def ffm(
+    encoder: FieldEncoder,
+    embedding_dim: int = defaults.FFM_DIM,
+    *,
+    linear: str | None = "feature",
+    pairs: NamedPairs | None = None,
+    l2: float | None = None,
+    dropout: float = defaults.DROPOUT,
+) -> keras.Model:
+    """FFM: each feature has a vector for every other field."""
+    parts = Parts(encoder)
+    embeddings = parts.embeddings(embedding_dim, l2, dropout, layers.FieldAwareEmbedding)
+    term = layers.FFMInteraction(parts.numbers(pairs), name="pairs")(embeddings)
+    return parts.model("ffm", [*parts.linear(linear), term])
+
+
+def attentive_ffm(
+    encoder: FieldEncoder,
+    embedding_dim: int = defaults.EMBEDDING_DIM,
+    *,
+    key_dim: int = 4,
+    slots: int = 4,
+    linear: str | None = "feature",
+    l2: float | None = None,
+    dropout: float = defaults.DROPOUT,
+) -> keras.Model:
+    """FFM with learned fields: attention picks among a feature's `slots` vectors for each partner.
+
+    All features of a row interact, a list's items too, so one `MultiValued` column is a bag with no fields.
+    """
+    parts = Parts(encoder)
+    bag = parts.embeddings(key_dim + embedding_dim, l2, dropout, layers.BagEmbedding, slots=slots)
+    return parts.model("attentive_ffm", [*parts.linear(linear), layers.AttentiveFFMInteraction(key_dim, name="pairs")(bag)])

@@ -1,0 +1,115 @@
+"""What a reader is asked for, and what it yields."""
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from fmfm_keras import limits
+from fmfm_keras.errors import DataError
+
+BATCH_ROWS = 32_768
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read.
+
+    Attributes:
+        columns: Those that must be there.
+        others: Whether to read all the rest too.
+        labels: The label columns, wanted or not.
+        headerless: The columns of a text file that has no header line.
+    """
+
+    columns: tuple[str, ...]
+    others: bool = False
+    labels: tuple[str, ...] = ()
+    headerless: tuple[str, ...] | None = None
+
+    def match(self, header: Sequence[str], origin: str) -> dict[str, int]:
+        """Each column to read, with its position in `header`. Letter case and spaces may differ."""
+        exact: dict[str, list[int]] = {}
+        folded: dict[str, list[int]] = {}
+        for i, name in enumerate(header):
+            exact.setdefault(name, []).append(i)
+            folded.setdefault(fold(name), []).append(i)
+        found = {}
+        for name in self.columns:
+            places = exact.get(name) or folded.get(fold(name))
+            if not places:
+                raise _missing(name, header, origin)
+            if len(places) > 1:
+                raise _repeated(name, origin)
+            found[name] = places[0]
+        if self.others:
+            taken = set(found.values())
+            for i, name in enumerate(name.strip() for name in header):
+                if i not in taken and name:
+                    if name in found:
+                        raise _repeated(name, origin)
+                    found[name] = i
+        if len(found) > 2 * limits.MAX_FIELDS:  # a field may have a second column, of weights
+            raise DataError(
+                f"{origin} has {len(found):,} columns, and the limit is {limits.MAX_FIELDS:,} fields. "
+                "Name the columns to use in a Schema, or join sparse ones into one MultiValued column."
+            )
+        return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+def fold(name: str) -> str:
+    """A column's name without its letter case and spacing."""
+    return "_".join(name.casefold().split())
+
+
+def _missing(name: str, header: Sequence[str], origin: str) -> DataError:
+    close = difflib.get_close_matches(name, header, n=1)
+    shown = ", ".join(repr(other[:40]) for other in header[:50])
+    hint = f' Did you mean "{close[0]}"?' if close else ""
+    return DataError(f'{origin} has no column "{name}".{hint} Its columns are {shown}.')
+
+
+def _repeated(name: str, origin: str) -> DataError:
+    return DataError(f'{origin} has more than one column "{name}". Give each its own name.')
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a source.
+
+    Attributes:
+        table: The columns.
+        where: Names the place of a row, for errors: `clicks.csv, line 1042`.
+        decimal: The decimal mark of numbers written as text: ".", ",", or "either" where the file's
+            dialect leaves it open. None is a point, unless the values prove a comma.
+        sparse: Whether the format leaves out a column that is missing in all these rows.
+        clean: Whether the columns have their raw types already.
+    """
+
+    table: pa.RecordBatch
+    where: Callable[[int], str]
+    decimal: str | None = None
+    sparse: bool = False
+    clean: bool = False
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def filter(self, keep: np.ndarray) -> "Batch":
+        rows, where = np.flatnonzero(keep), self.where
+        return replace(self, table=self.table.take(rows), where=lambda row: where(int(rows[row])))
+
+
+def counted_from(origin: str, first: int) -> Callable[[int], str]:
+    """Names places by their row number; `first` rows came before."""
+    return lambda row: f"{origin}, row {first + row + 1}"
+
+
+def numbered(tables: Iterable[pa.RecordBatch], origin: str) -> Iterable[Batch]:
+    """Consecutive tables as batches that know their row numbers."""
+    first = 0
+    for table in tables:
+        yield Batch(table, counted_from(origin, first))
+        first += table.num_rows

@@ -1,0 +1,166 @@
+"""Any Arrow column as categories, lists or labels.
+
+Text is dictionary-encoded first, so that each step sees each distinct value once.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmfm_keras import limits
+from fmfm_keras.errors import DataError
+from fmfm_keras.sources.batch import Batch
+from fmfm_keras.sources.text import may_hold, offsets_of
+
+WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0$"
+"""How pandas writes an integer column that has a gap. `7.0` is the category `7`."""
+
+BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+
+_LABELS = {
+    **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
+    **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
+    "-1": -1,
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a batch, which can name the place of a fault. The items of lists carry their `rows`."""
+
+    array: pa.Array
+    name: str
+    batch: Batch
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, batch: Batch, name: str) -> "Column":
+        return cls(batch.table.column(name), name, batch)
+
+    def error(self, position: int, message: str) -> DataError:
+        row = position if self.rows is None else self.rows[position]
+        return DataError(f'{self.batch.where(int(row))}, column "{self.name}": {message}')
+
+    def refuse(self, text: pa.DictionaryArray, bad: pa.Array | np.ndarray, message: str) -> None:
+        """Raise for the first row whose distinct value is `bad`; `message` follows the value."""
+        flags = np.asarray(bad, bool)
+        if flags.any() and (rows := np.flatnonzero(flags[text.indices])).size:
+            raise self.error(rows[0], f'"{text[rows[0]].as_py()[:60]}" {message}')
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.array.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+    def lengths(self) -> np.ndarray:
+        return pc.list_value_length(self.array).fill_null(0).to_numpy()
+
+    def items(self) -> "Column":
+        return replace(self, array=self.array.flatten(), rows=np.repeat(np.arange(len(self.array)), self.lengths()))
+
+    def single(self) -> "Column":
+        """One value a row: a column of lists must have at most one item in each."""
+        if not self.is_list:
+            return self
+        lengths = self.lengths()
+        if lengths.max(initial=0) > 1:
+            row = int(np.argmax(lengths > 1))
+            raise self.error(row, f'{lengths[row]} values, not one. Declare it as MultiValued("{self.name}").')
+        places = pa.array(np.cumsum(lengths) - 1, mask=lengths == 0)
+        return replace(self, array=self.array.flatten().take(places))
+
+
+def with_values(text: pa.DictionaryArray, values: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(text.indices, values, safe=False)
+
+
+def as_text(column: Column) -> pa.DictionaryArray:
+    """The cells as trimmed strings, with "" for missing."""
+    array = column.single().array
+    if pa.types.is_dictionary(array.type) and (array.null_count or len(array.dictionary) > len(array)):
+        array = array.dictionary_decode()
+    try:
+        if pa.types.is_null(array.type) or pa.types.is_string_view(array.type):
+            array = array.cast(pa.string())
+        if not pa.types.is_dictionary(array.type):
+            array = array.dictionary_encode(null_encoding="encode")
+        values = array.dictionary
+        values = _floats_as_text(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(f'Column "{column.name}", of type {array.type}, cannot be read as text: {error}') from None
+    values = pc.ascii_trim_whitespace(values.fill_null("") if values.null_count else values)
+    text = pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), values, safe=False)
+    too_long = np.diff(offsets_of(values)) > limits.MAX_CELL_BYTES
+    column.refuse(text, too_long, f"... is over the limit of {limits.MAX_CELL_BYTES:,} bytes a cell.")
+    return text
+
+
+def _floats_as_text(values: pa.Array) -> pa.Array:
+    """Whole floats as integers while those are exact, and past that in the form that `categories` refuses."""
+    numbers = values.to_numpy(zero_copy_only=False)
+    exact = np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    whole = exact & (numbers == np.round(numbers))
+    text = pc.if_else(whole, pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string()), values.cast(pa.string()))
+    if (large := ~exact & np.isfinite(numbers)).any():
+        text = pc.replace_with_mask(text, large, pa.array([f"{number:.16e}" for number in numbers[large]]))
+    return pc.if_else(np.isnan(numbers), "", text)
+
+
+def canonical(tokens: pa.Array) -> pa.Array:
+    """One spelling for the tokens that programs write in several."""
+    if may_hold(tokens, b"."):
+        tokens = pc.replace_substring_regex(tokens, WHOLE_FLOAT, r"\1")
+    if may_hold(tokens, b"TF"):
+        tokens = pc.if_else(pc.is_in(tokens, pa.array(list(BOOLEANS))), pc.ascii_lower(tokens), tokens)
+    return tokens
+
+
+def categories(column: Column) -> pa.DictionaryArray:
+    text = as_text(column)
+    values = text.dictionary
+    if may_hold(values, b"+"):
+        column.refuse(
+            text,
+            pc.match_substring_regex(values, r"^-?\d[.,]\d+[eE]\+\d+$"),
+            "is an id that has passed through a float too large to be exact, so digits are lost. "
+            "Load or export the column as text or as integers (pandas: dtype=str or \"Int64\").",
+        )
+    return with_values(text, canonical(values))
+
+
+def joined(column: Column, items: pa.Array, separator: str) -> pa.DictionaryArray:
+    """The `items` of a column of lists, as one delimited string a row."""
+    offsets = np.concatenate([[0], np.cumsum(column.lengths())]).astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator).dictionary_encode()
+
+
+def lists(column: Column, separator: str) -> pa.DictionaryArray:
+    """Delimited strings, from those or from a column of lists."""
+    if column.is_list:
+        items = column.items()
+        tokens = categories(items)
+        if column.lengths().max(initial=0) > 1:  # else it is a delimited string, as a tf.Example holds one
+            items.refuse(
+                tokens,
+                pc.match_substring(tokens.dictionary, separator),
+                f"holds the separator {separator!r}. Choose another: MultiValued(..., separator=...).",
+            )
+        text = joined(column, tokens.dictionary_decode(), separator)
+    else:
+        text = as_text(column)
+    column.refuse(
+        text,
+        pc.count_substring(text.dictionary, separator).to_numpy() >= limits.MAX_LIST_LENGTH,
+        f"... has more than {limits.MAX_LIST_LENGTH:,} items, the limit. Keep the most recent ones.",
+    )
+    return text
+
+
+def labels(column: Column) -> np.ndarray:
+    """Labels as 1, 0 and -1, as they were written."""
+    text = as_text(column)
+    spellings = pc.replace_substring_regex(pc.ascii_lower(text.dictionary), r"[.,]0+$", "")
+    known = pc.index_in(spellings, pa.array(list(_LABELS)))
+    column.refuse(text, known.is_null(), "is not a label. Use 0/1, -1/1 or true/false, in every row.")
+    return np.array(list(_LABELS.values()), np.float32)[known.fill_null(0)][text.indices]

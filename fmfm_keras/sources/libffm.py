@@ -1,0 +1,53 @@
+"""libffm's text: `label field:feature:value ...`.
+
+Field 3 becomes the list columns `field3` and `field3_values`, and the label the column `label`.
+"""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmfm_keras import limits
+from fmfm_keras.errors import DataError
+from fmfm_keras.sources import lines
+from fmfm_keras.sources.batch import Batch, Request
+from fmfm_keras.sources.files import File
+
+FIRST_LINE = re.compile(rb"\s*([-+]?[\d.]+\s+)?\d+:\d+:[-+\d.eE]+(\s+\d+:\d+:|\s*\n|\s*$)")
+VALUES = "_values"
+
+
+def read(file: File, request: Request) -> Iterator[Batch]:
+    asked = {int(found[1]) for name in request.columns if (found := re.fullmatch(r"field(\d+)", name))}
+    for block, where in lines.blocks(file):
+        words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(pa.array(block)))
+        rows, flat = pc.list_parent_indices(words).to_numpy(), words.flatten()
+        firsts = words.offsets.to_numpy()[:-1]
+        labelled = not pc.match_substring(flat[:1], ":")[0].as_py()
+        if labelled:
+            labels, rest = flat.take(firsts), np.delete(np.arange(len(flat)), firsts)
+            rows, flat = rows[rest], flat.take(rest)
+        distinct = flat.dictionary_encode()
+        codes = distinct.indices.to_numpy()
+        parts = pc.extract_regex(distinct.dictionary, r"^(?P<field>\d{1,9}):(?P<id>[^:]+):(?P<value>[^:]+)$")
+        if parts.null_count:
+            bad = int(np.argmax(parts.is_null().to_numpy(zero_copy_only=False)[codes]))
+            raise DataError(f'{where(int(rows[bad]))}: "{flat[bad]}" is not of the form field:feature:value.')
+        fields = parts.field("field").cast(pa.int32()).to_numpy()[codes]
+        order = np.argsort(fields, kind="stable")
+        present = np.unique(fields).tolist()
+        if len(present) > limits.MAX_FIELDS:
+            raise DataError(f"{file.name} has {len(present):,} fields, and the limit is {limits.MAX_FIELDS:,}.")
+        columns = {"label": labels} if labelled else {}
+        ordered = fields[order]
+        for field in sorted(asked.union(present) if request.others else asked):
+            entries = order[slice(*np.searchsorted(ordered, [field, field + 1]))]
+            offsets = np.searchsorted(rows[entries], np.arange(len(block) + 1)).astype(np.int32)
+            for name, part in ((f"field{field}", "id"), (f"field{field}{VALUES}", "value")):
+                columns[name] = pa.ListArray.from_arrays(offsets, parts.field(part).take(codes[entries]))
+        arrays = list(columns.values())
+        wanted = request.match(list(columns), file.name)
+        yield Batch(pa.record_batch({name: arrays[i] for name, i in wanted.items()}), where, ".", sparse=True)

@@ -1,0 +1,1 @@
+"""Optimizers, metrics, callbacks, and the calls that train, predict and evaluate."""

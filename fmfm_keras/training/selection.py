@@ -1,0 +1,66 @@
+"""Which weights a run keeps, and when it stops."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fmfm_keras import defaults
+
+_LEAST_GAIN = 2e-5
+
+
+@dataclass
+class Progress:
+    """Where a run stands. With the arrays of a checkpoint, it is all that the rest of the run depends on."""
+
+    history: dict[str, list[float]]
+    epoch: int = 0
+    step: int = 0  # within the epoch
+    best: float | None = None  # higher is better
+    stale_checks: int = 0
+    done: bool = False
+
+
+class Selection:
+    """A running average of the weights from check to check, which is what gets validated, and the best of those."""
+
+    def __init__(self, weights: Sequence[Any]) -> None:
+        self._weights = list(weights)
+        self.average: list[np.ndarray] = []
+        self.best: list[np.ndarray] = []
+
+    @contextlib.contextmanager
+    def averaged(self, restart: bool) -> Iterator[None]:
+        """Inside, the model has the average, with its present weights mixed in."""
+        present = [np.asarray(weight.numpy()) for weight in self._weights]
+        if restart or not self.average:
+            self.average = [array.copy() for array in present]
+        for average, array in zip(self.average, present):
+            if np.issubdtype(array.dtype, np.floating):
+                average -= array  # in place, since a table may be gigabytes
+                average *= defaults.AVERAGE_DECAY
+                average += array
+            else:
+                average[...] = array
+        self._assign(self.average)
+        yield
+        self._assign(present)
+
+    def judge(self, score: float, progress: Progress) -> None:
+        """Keep the model's present weights if `score` is the best so far."""
+        gained = progress.best is None or score > progress.best + _LEAST_GAIN
+        progress.stale_checks = 0 if gained else progress.stale_checks + 1
+        if progress.best is None or score > progress.best:
+            progress.best = score
+            self.best.clear()
+            self.best.extend(np.asarray(weight.numpy()) for weight in self._weights)
+
+    def restore_best(self) -> None:
+        self._assign(self.best)
+
+    def _assign(self, arrays: Sequence[np.ndarray]) -> None:
+        for weight, array in zip(self._weights, arrays):
+            weight.assign(array)
