@@ -22,7 +22,9 @@ def encode(encoder: FieldEncoder, batch: Batch, labelled: bool = True) -> pa.Rec
     columns: dict[str, Any] = encoder.coder.from_arrow(batch.table)
     for key, matrix in columns.items():
         if isinstance(matrix, np.ndarray):
-            columns[key] = pa.Array.from_buffers(pa.binary(4 * matrix.shape[1]), len(matrix), [None, pa.py_buffer(matrix)])
+            columns[key] = pa.Array.from_buffers(
+                pa.binary(4 * matrix.shape[1]), len(matrix), [None, pa.py_buffer(matrix)]
+            )
     schema = encoder.schema
     if labelled:
         columns |= {label_key(i): batch.table[name] for i, name in enumerate(schema.labels)}

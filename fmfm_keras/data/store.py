@@ -24,7 +24,9 @@ class RowStore:
     an equal slice of every chunk, so that each window is a fair sample even of a sorted file.
     """
 
-    def __init__(self, encoder: FieldEncoder, batches: Iterable[Batch], seed: int | None, labelled: bool = True) -> None:
+    def __init__(
+        self, encoder: FieldEncoder, batches: Iterable[Batch], seed: int | None, labelled: bool = True
+    ) -> None:
         self.seed = seed
         self._spool = Spool()
         tables = (encoded.encode(encoder, batch, labelled) for batch in batches)

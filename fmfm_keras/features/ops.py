@@ -105,7 +105,9 @@ def time_ids(text: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.where(missing, 0, 1 + hours // 24 % 7), tf.where(missing, 0, 1 + hours % 24)
 
 
-def list_items(field: MultiValued, text: tf.Tensor, weights: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def list_items(
+    field: MultiValued, text: tf.Tensor, weights: tf.Tensor | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The items of delimited strings: their rows, their tokens, and their values after pooling."""
     rows, tokens = _split(text, field.separator)
     count = tf.size(text)

@@ -42,7 +42,9 @@ class AttentiveFFMInteraction(TermLayer):
             values = values * x[:, :, None, None]
         batch, count = ops.shape(vectors)[:2]
         # T's row sums are A_i times the sum of A_j's rows.
-        sums = ops.matmul(ops.reshape(keys, (batch, count * self._slots, self._split)), ops.swapaxes(ops.sum(keys, axis=2), 1, 2))
+        sums = ops.matmul(
+            ops.reshape(keys, (batch, count * self._slots, self._split)), ops.swapaxes(ops.sum(keys, axis=2), 1, 2)
+        )
         sums = ops.reshape(sums, (batch, count, self._slots, count))
         attention = ops.exp(sums - ops.stop_gradient(ops.max(sums, axis=2, keepdims=True)))
         attention = attention / ops.sum(attention, axis=2, keepdims=True)  # (batch, i, slot, j)

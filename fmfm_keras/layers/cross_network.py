@@ -31,7 +31,9 @@ class CrossNetwork(TermLayer, KernelLayer):
     def build(self, input_shape: Any) -> None:
         super().build(input_shape)
         width = sum(self.dims)
-        self.crosses = [self._dense(width if self.kind == "matrix" else 1, width, use_bias=False) for _ in range(self.depth)]
+        self.crosses = [
+            self._dense(width if self.kind == "matrix" else 1, width, use_bias=False) for _ in range(self.depth)
+        ]
         self.bias = self.add_weight(name="bias", shape=(self.depth, width), initializer="zeros")
         self.logit = self._dense(1, width, use_bias=False)
 

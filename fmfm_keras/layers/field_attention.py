@@ -38,7 +38,12 @@ class FieldAttention(TermLayer, KernelLayer):
         self.attentions, self.residuals = [], []
         for dim in (self.dims[0], *[width] * (self.depth - 1)):
             attention = keras.layers.MultiHeadAttention(
-                self.heads, self.head_dim, use_bias=False, output_shape=(width,), dtype=self.dtype_policy, **self._kernel_options()
+                self.heads,
+                self.head_dim,
+                use_bias=False,
+                output_shape=(width,),
+                dtype=self.dtype_policy,
+                **self._kernel_options(),
             )
             shape = (None, len(self.dims), dim)
             attention.build(shape, shape)

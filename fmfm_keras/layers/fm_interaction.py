@@ -37,7 +37,11 @@ class FMInteraction(QuadraticLayer):
         return [np.eye(self.dims[0], dtype=self.dtype)] * len(self._pair_array)
 
     def flops(self) -> int:
-        return (3 * len(self.dims) + 2) * self.dims[0] if self._all_pairs else len(self._pair_array) * (2 * self.dims[0] + 1)
+        return (
+            (3 * len(self.dims) + 2) * self.dims[0]
+            if self._all_pairs
+            else len(self._pair_array) * (2 * self.dims[0] + 1)
+        )
 
 
 @ops.custom_gradient

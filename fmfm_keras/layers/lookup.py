@@ -73,7 +73,9 @@ class Lookup:
             if check:
                 ids, scale = self._checked(ids, scale, [spec])
             places = ids[:, 0] + self.offsets[spec.vocabulary]
-            groups.append(Group([spec], self.widths[spec.vocabulary], places, tf.cast(scale[:, 0], dtype), filled[:, 0]))
+            groups.append(
+                Group([spec], self.widths[spec.vocabulary], places, tf.cast(scale[:, 0], dtype), filled[:, 0])
+            )
         return groups
 
     def _checked(self, ids: Tensor, scale: Tensor | None, fields: list[FieldSpec]) -> tuple[Tensor, Tensor]:

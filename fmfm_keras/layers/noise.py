@@ -31,7 +31,9 @@ def _forward(rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, ra
     return outputs, tf.add_n([tf.reduce_sum(tf.reduce_sum(x * x, -1) * w) for x, w in zip(rows, weights)])
 
 
-def _backward(upstream: Tensors, rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float) -> Tensors:
+def _backward(
+    upstream: Tensors, rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float
+) -> Tensors:
     return [
         upstream[i] * _gain(x, scale, seeds[i], rate) + x * (2 * upstream[-1] * w)[..., None]
         for i, (x, scale, w) in enumerate(zip(rows, scales, weights))

@@ -80,7 +80,7 @@ class TableLayer(keras.layers.Layer):
         if input_shape is not None and count and tuple(shapes.get("ids", ())[1:]) != (count,):
             raise ValueError(
                 f"{type(self).__name__} takes the features of encoder.inputs(), or ids of shape (batch, {count}), "
-                f"got {input_shape}. Write keras.Input(({count},), dtype=\"int32\")."
+                f'got {input_shape}. Write keras.Input(({count},), dtype="int32").'
             )
         self.tables = [
             self.add_weight(

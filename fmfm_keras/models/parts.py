@@ -37,11 +37,18 @@ class Parts:
         self.inputs, self.features = encoder.inputs()
 
     def embeddings(
-        self, dim: Dims, l2: float | None, dropout: float, kind: type[TableLayer] = layers.FieldEmbedding, **options: Any
+        self,
+        dim: Dims,
+        l2: float | None,
+        dropout: float,
+        kind: type[TableLayer] = layers.FieldEmbedding,
+        **options: Any,
     ) -> Embeddings:
         start = keras.initializers.RandomNormal(stddev=defaults.embedding_scale(self.fields))
         l2 = defaults.l2(self.rows, self.fields) if l2 is None else l2
-        layer = kind(self.encoder, dim, l2=l2, dropout=dropout, embeddings_initializer=start, name="embedding", **options)
+        layer = kind(
+            self.encoder, dim, l2=l2, dropout=dropout, embeddings_initializer=start, name="embedding", **options
+        )
         return layer(self.features)
 
     def linear(self, kind: str | None, embeddings: Embeddings = None, l2: float | None = None) -> list[Tensor]:
@@ -56,7 +63,9 @@ class Parts:
             raise ValueError(f"linear must be {choices} for this model, got {kind!r}.")
         return []
 
-    def pairs(self, interaction: str, embeddings: Embeddings, pairs: NamedPairs | None = None, **options: Any) -> Tensor:
+    def pairs(
+        self, interaction: str, embeddings: Embeddings, pairs: NamedPairs | None = None, **options: Any
+    ) -> Tensor:
         if interaction not in INTERACTIONS:
             raise ValueError(f"interaction must be one of {', '.join(map(repr, INTERACTIONS))}, got {interaction!r}.")
         if interaction != "fm":

@@ -121,4 +121,6 @@ def attentive_ffm(
     """
     parts = Parts(encoder)
     bag = parts.embeddings(key_dim + embedding_dim, l2, dropout, layers.BagEmbedding, slots=slots)
-    return parts.model("attentive_ffm", [*parts.linear(linear), layers.AttentiveFFMInteraction(key_dim, name="pairs")(bag)])
+    return parts.model(
+        "attentive_ffm", [*parts.linear(linear), layers.AttentiveFFMInteraction(key_dim, name="pairs")(bag)]
+    )

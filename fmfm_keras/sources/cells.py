@@ -101,7 +101,9 @@ def _floats_as_text(values: pa.Array) -> pa.Array:
     numbers = values.to_numpy(zero_copy_only=False)
     exact = np.abs(numbers) < 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
     whole = exact & (numbers == np.round(numbers))
-    text = pc.if_else(whole, pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string()), values.cast(pa.string()))
+    text = pc.if_else(
+        whole, pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string()), values.cast(pa.string())
+    )
     if (large := ~exact & np.isfinite(numbers)).any():
         text = pc.replace_with_mask(text, large, pa.array([f"{number:.16e}" for number in numbers[large]]))
     return pc.if_else(np.isnan(numbers), "", text)
@@ -124,7 +126,7 @@ def categories(column: Column) -> pa.DictionaryArray:
             text,
             pc.match_substring_regex(values, r"^-?\d[.,]\d+[eE]\+\d+$"),
             "is an id that has passed through a float too large to be exact, so digits are lost. "
-            "Load or export the column as text or as integers (pandas: dtype=str or \"Int64\").",
+            'Load or export the column as text or as integers (pandas: dtype=str or "Int64").',
         )
     return with_values(text, canonical(values))
 

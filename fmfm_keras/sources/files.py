@@ -65,9 +65,7 @@ class Files:
         found = sorted(_walk(filesystem, root, parts[fixed:]), key=lambda file: file.path)
         if not found:
             raise FileNotFoundError(f"No data file at {text} (looked for {path}). Check the path.")
-        return [
-            File(self, filesystem, file, file.path, _partitions(file.path[len(root) :])) for file in found
-        ]
+        return [File(self, filesystem, file, file.path, _partitions(file.path[len(root) :])) for file in found]
 
     def _locate(self, text: str) -> tuple[Any, str]:
         if self.filesystem is not None:

@@ -63,7 +63,7 @@ def _has_decimal_commas(column: Column, text: pa.DictionaryArray, values: pa.Arr
         column.refuse(
             text,
             point & np.asarray(pc.match_substring_regex(values, "[.,]").fill_null(False), bool),
-            'is ambiguous: is that a decimal mark or a thousands mark? Say which is the decimal mark: '
+            "is ambiguous: is that a decimal mark or a thousands mark? Say which is the decimal mark: "
             'fk.Files(path, decimal=".") or decimal=",".',
         )
     return bool(for_comma > for_point)

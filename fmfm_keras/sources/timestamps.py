@@ -32,7 +32,9 @@ def timestamps(column: Column, format: str | None) -> pa.DictionaryArray:
     iso = np.asarray(pc.match_substring_regex(values, ISO), bool)
     if iso.any():
         days = pc.utf8_slice_codeunits(values, 0, 10)
-        real = pc.equal(pc.strptime(days, "%Y-%m-%d", "s", error_is_null=True).cast(pa.date32()).cast(pa.string()), days)
+        real = pc.equal(
+            pc.strptime(days, "%Y-%m-%d", "s", error_is_null=True).cast(pa.date32()).cast(pa.string()), days
+        )
         column.refuse(text, iso & ~np.asarray(real.fill_null(False), bool), "is not a day in the calendar.")
     other = ~iso & np.asarray(pc.not_equal(values, ""), bool)
     if other.any():

@@ -26,7 +26,9 @@ class Prune(keras.callbacks.Callback):
         every: The steps between two prunings.
     """
 
-    def __init__(self, pair_sparsity: float = 0.9, mlp_sparsity: float = 0.8, epochs: float = 4, every: int = 10) -> None:
+    def __init__(
+        self, pair_sparsity: float = 0.9, mlp_sparsity: float = 0.8, epochs: float = 4, every: int = 10
+    ) -> None:
         super().__init__()
         if not (0 <= pair_sparsity < 1 and 0 <= mlp_sparsity < 1 and epochs > 0 and every >= 1):
             raise ValueError("Prune takes sparsities in [0, 1), and epochs and every above 0.")

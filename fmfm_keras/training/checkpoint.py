@@ -34,9 +34,15 @@ class Checkpoint:
 
     def save(self, progress: Progress, variables: Sequence[Any], selection: Selection) -> None:
         if self._writes:
-            state = {"format_version": FORMAT_VERSION, "settings": self._settings, "progress": dataclasses.asdict(progress)}
+            state = {
+                "format_version": FORMAT_VERSION,
+                "settings": self._settings,
+                "progress": dataclasses.asdict(progress),
+            }
             parts = {"variable": variables, "average": selection.average, "best": selection.best}
-            arrays: dict[str, Any] = {f"{name}{i}": array for name, part in parts.items() for i, array in enumerate(part)}
+            arrays: dict[str, Any] = {
+                f"{name}{i}": array for name, part in parts.items() for i, array in enumerate(part)
+            }
             partial = self._path.with_suffix(".partial")
             with partial.open("wb") as file:
                 np.savez(file, state=json.dumps(state), **arrays)

@@ -62,7 +62,10 @@ class Loop:
     @property
     def _variables(self) -> list[Any]:
         """The weights, the random generators' states and the optimizer's, without the running metrics."""
-        return [*(variable for layer in self.model.layers for variable in layer.variables), *self.model.optimizer.variables]
+        return [
+            *(variable for layer in self.model.layers for variable in layer.variables),
+            *self.model.optimizer.variables,
+        ]
 
     def run(self, checkpoint: Checkpoint | None = None) -> dict[str, list[float]]:
         self.checkpoint = checkpoint
@@ -120,7 +123,9 @@ class Loop:
         settled = all(callback.finished for callback in self._pruning)
         with self.selection.averaged(restart=not settled):
             self.callbacks.on_test_begin()
-            measures = Scored.of(self.model, self.valid.chunks()).measures(plan.valid_sampled_rate, "the validation rows")
+            measures = Scored.of(self.model, self.valid.chunks()).measures(
+                plan.valid_sampled_rate, "the validation rows"
+            )
             logs = {
                 "_".join(["val", *([label] if len(measures) > 1 else []), name]): part[name]
                 for label, part in measures.items()

@@ -59,7 +59,9 @@ class LazyAdam(keras.optimizers.Optimizer):
         momentum, velocity = self._momentums[index].value, self._velocities[index].value
         variable = variable.value if isinstance(variable, keras.Variable) else variable
         rate, step, beta_1, beta_2, epsilon = (
-            tf.cast(keras.ops.convert_to_tensor(number, "float64" if isinstance(number, float) else None), variable.dtype)
+            tf.cast(
+                keras.ops.convert_to_tensor(number, "float64" if isinstance(number, float) else None), variable.dtype
+            )
             for number in (learning_rate, self.iterations + 1, self.beta_1, self.beta_2, self.epsilon)
         )
         if not isinstance(gradient, tf.IndexedSlices):

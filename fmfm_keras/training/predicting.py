@@ -89,7 +89,9 @@ class Scored:
         probabilities, known = (dict(zip(schema.labels, map(np.concatenate, zip(*part)))) for part in (outputs, labels))
         return cls(probabilities, known, np.concatenate(weights or [[]]))
 
-    def measures(self, sampled_rate: float, origin: str, groups: np.ndarray | None = None) -> dict[str, dict[str, float]]:
+    def measures(
+        self, sampled_rate: float, origin: str, groups: np.ndarray | None = None
+    ) -> dict[str, dict[str, float]]:
         results = {}
         for name, labels in self.labels.items():
             weights = self.weights * np.where(labels > 0, 1, 1 / sampled_rate)

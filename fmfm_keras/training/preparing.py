@@ -26,7 +26,11 @@ def known_schema(schema: Schema | None, model: keras.Model | None, label: Label,
         raise ValueError('Name the label column, as in fk.train("clicks.csv", label="click"), or pass schema=.')
     if schema is not None and inferring:
         raise ValueError("overrides, ignore and weight are for an inferred schema. Use schema.override(...).")
-    if schema is not None and label is not None and schema.labels != ((label,) if isinstance(label, str) else tuple(label)):
+    if (
+        schema is not None
+        and label is not None
+        and schema.labels != ((label,) if isinstance(label, str) else tuple(label))
+    ):
         raise ValueError(f"The schema's label is {schema.label!r}, not {label!r}. Leave out label=.")
     return schema
 

@@ -5,7 +5,9 @@ import numpy as np
 _EPSILON = 1e-7
 
 
-def _areas(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, ...]:
+def _areas(
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+) -> tuple[np.ndarray, ...]:
     """For each group: its AUC times its positives times its negatives, and those two."""
     order = np.argsort(scores) if groups is None else np.lexsort((scores, groups))
     groups = np.zeros(len(order), np.int8) if groups is None else groups[order]

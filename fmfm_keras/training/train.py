@@ -119,7 +119,9 @@ def train(
         assert isinstance(model, keras.Model)
         holder_of(model).sampled_rate = sampled_rate
         fields = len(encoder.layout.fields)
-        rate = learning_rate or defaults.learning_rate(rows.rows, fields) * (defaults.FINE_TUNE_RATE if warm_start else 1)
+        rate = learning_rate or defaults.learning_rate(rows.rows, fields) * (
+            defaults.FINE_TUNE_RATE if warm_start else 1
+        )
         optimizer = LazyAdam(rate, dense_share=defaults.dense_share(rows.rows, fields))
         trainee = _trainee(model, optimizer, kept_rate, strategy, asked_rate=learning_rate is not None)
 
