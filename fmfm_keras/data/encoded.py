@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 
 from fmfm_keras.features import FieldEncoder, Schema
 from fmfm_keras.features.layout import Features
@@ -55,6 +56,10 @@ def features_of(table: pa.RecordBatch) -> Features:
         for key, column in zip(table.column_names, table.columns)
         if key.endswith(("ids", "values"))
     }
+
+
+def tensors_of(table: pa.RecordBatch) -> Features:
+    return {key: tf.constant(array) for key, array in features_of(table).items()}
 
 
 def _array(column: pa.Array, dtype: type) -> np.ndarray:

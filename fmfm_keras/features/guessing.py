@@ -12,12 +12,13 @@ from fmfm_keras.features.fields import Categorical, Field, MultiValued, Numeric,
 from fmfm_keras.sources import cells, numbers, timestamps
 from fmfm_keras.sources.cells import Column
 
-_ID_WORDS = set(["id", "ids", "uid", "uuid", "guid", "key", "code", "zip", "zipcode", "postcode", "sku", "hash", "version", "idx", "unnamed"])
-_ENTITY_WORDS = set(["user", "item", "ad", "movie", "product", "customer", "session", "device", "campaign", "advertiser", "site", "app"])
+_ID_WORDS = set("id ids uid uuid guid key code zip zipcode postcode sku hash version idx unnamed".split())
+_ENTITY_WORDS = set("user item ad movie product customer session device campaign advertiser site app".split())
 _QUANTITY_WORDS = set(
-    ["age", "amount", "balance", "bid", "bytes", "cents", "clicks", "cnt", "cost", "count", "days", "distance", "duration", "height", "income", "length", "minutes", "ms", "n", "num", "price", "quantity", "qty", "revenue", "salary", "score", "seconds", "size", "spend", "sum", "total", "views", "weight", "width"]
+    "age amount balance bid bytes cents clicks cnt cost count days distance duration height income length "
+    "minutes ms n num price quantity qty revenue salary score seconds size spend sum total views weight width".split()
 )
-_TIME_WORDS = set(["time", "timestamp", "ts", "date", "datetime", "dt", "day", "hour", "at", "created", "epoch"])
+_TIME_WORDS = set("time timestamp ts date datetime dt day hour at created epoch".split())
 _COMPACT_DATES = {8: ("%y%m%d%H", "%Y%m%d"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
 _DATE = r"(?i)\b(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -][a-z]{3,9},?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})(\b|T)"  # noqa: E501
 _FEW = 50  # so few integers lose nothing as categories

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from fmfm_keras import limits, sources
 from fmfm_keras.features import inference, presets
-from fmfm_keras.features.fields import Field, TokenField, field_from_dict
+from fmfm_keras.features.fields import Field, Numeric, TokenField, field_from_dict
 from fmfm_keras.sources import Batch, Request, Source, cells
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.numbers import numbers
@@ -147,6 +147,12 @@ class Schema:
     def input_columns(self) -> tuple[str, ...]:
         """The columns that a prediction needs."""
         return tuple(column for field in self.fields for column in field.columns)
+
+    @property
+    def input_types(self) -> dict[str, str]:
+        """The raw type of each of those: "float32" or "string"."""
+        numeric = {field.name for field in self.fields if isinstance(field, Numeric)}
+        return {name: "float32" if name in numeric else "string" for name in self.input_columns}
 
     def request(self, labelled: bool = True) -> Request:
         targets = (*self.labels, *([self.weight] if self.weight else [])) if labelled else ()

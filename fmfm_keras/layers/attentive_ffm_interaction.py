@@ -32,7 +32,7 @@ class AttentiveFFMInteraction(TermLayer):
                 "AttentiveFFMInteraction takes (batch, features, slots, key_dim + dim) with at least 2 features, "
                 f"got {input_shape}. Write AttentiveFFMInteraction(4)(BagEmbedding(encoder, 4 + 8)(features))."
             )
-        self._features, self._slots, self._width = shape[1:]
+        self.features, self._slots, self._width = shape[1:]
         self._split = self.key_dim or self._width // 2
 
     def call(self, inputs: Any) -> Tensor:
@@ -53,7 +53,7 @@ class AttentiveFFMInteraction(TermLayer):
         return ops.sum(scores * ops.triu(ops.ones((count, count), scores.dtype), 1), axis=(1, 2))[:, None]
 
     def flops(self, features: int = 0) -> int:
-        count = self._features or features
+        count = self.features or features
         return count * (count - 1) // 2 * (4 * self._slots * self._width + 2 * (self._width - self._split))
 
     def get_config(self) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from fmfm_keras.layers.pairs import QuadraticLayer
 
 _PANEL_WIDTH = 160  # narrower products run below the processor's best rate
 _MOST_PANELS = 8
+_SPARSEST_PANELS = 0.15  # of all pairs' weights
 _WIDEST_DENSE = 1536  # past this a full square matrix costs more than it saves
 
 
@@ -67,7 +69,7 @@ class FieldMatrixInteraction(QuadraticLayer, KernelLayer):
         count = min(max(round(width / _PANEL_WIDTH), 1), _MOST_PANELS, width // unit)
         cuts = [width // unit * i // count * unit for i in range(count + 1)]
         sources = []
-        for start, stop in zip(cuts, cuts[1:]):
+        for start, stop in itertools.pairwise(cuts):
             rows, columns = np.arange(start, width)[:, None], np.arange(start, stop, unit)
             first = starts[field[rows], field[columns]]
             offset = first + within[rows] * dims[field[columns]] + within[columns]
@@ -76,12 +78,24 @@ class FieldMatrixInteraction(QuadraticLayer, KernelLayer):
         parts = forms.pieces(placed, [part.size for part in sources])
         return [ops.reshape(part, (width - start, stop - start)) for part, start, stop in zip(parts, cuts, cuts[1:])]
 
+    @property
+    def uses_panels(self) -> bool:
+        """Whether all pairs go through one product. With few kept, a product for each field costs less."""
+        return (
+            self.is_quadratic
+            and self._ends[-1] >= _SPARSEST_PANELS * (sum(self.dims) ** 2 - np.dot(self.dims, self.dims)) / 2
+        )
+
+    def total(self, inputs: Embeddings, panels: Sequence[Tensor]) -> Tensor:
+        """The layer's output, from `panels` that were laid out before."""
+        return forms.panel_form(self._flat(inputs), panels)
+
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
-        if not self.is_quadratic:
+        if not self.uses_panels:
             return sum(forms.row_dots(projected, others) for _, projected, others in self._projected(inputs))
         if training and sum(self.dims) <= _WIDEST_DENSE:
             return forms.dense_form(self._flat(inputs), *self.panels())
-        return forms.panel_form(self._flat(inputs), self.panels())
+        return self.total(inputs, self.panels())
 
     def _projected(self, inputs: Embeddings) -> list[tuple[list[int], Tensor, Tensor]]:
         """For each field f: its partners g, σ(M_fg v_f) side by side, and the v_g side by side."""

@@ -123,6 +123,13 @@ class QuadraticLayer(EmbeddingPairLayer):
         """How many weights each kept pair has."""
         return np.full(len(self._pair_array), self.count_params() // len(self._pair_array))
 
+    def pair_strengths(self) -> np.ndarray:
+        """The mean square of each kept pair's weights."""
+        sizes = self.pair_sizes()
+        return (
+            np.add.reduceat(np.square(self.kernel.numpy().ravel(), dtype=np.float64), np.cumsum(sizes) - sizes) / sizes
+        )
+
     def matrices(self) -> dict[Pair, np.ndarray]:
         """M for every kept pair."""
         return dict(zip(self.field_pairs, self._blocks()))

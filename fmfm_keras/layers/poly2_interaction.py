@@ -9,6 +9,7 @@ import tensorflow as tf
 from fmfm_keras import defaults, limits
 from fmfm_keras.features.layout import Features, list_keys
 from fmfm_keras.layers.base import KernelLayer, Tensor, check_counts, register
+from fmfm_keras.layers.lookup import Read
 from fmfm_keras.layers.noise import mix
 from fmfm_keras.layers.pairs import PairLayer
 from fmfm_keras.layers.tables import as_features
@@ -64,7 +65,10 @@ class Poly2Interaction(PairLayer, KernelLayer):
         self._pair_numbers[tuple(self._pair_array.T)] = np.arange(len(self._pair_array))
         self.kernel = self._add_kernel((self.hash_size, 1), autocast=False)
 
-    def _terms(self, features: Features | Tensor, training: bool) -> tuple[Tensor, Tensor]:
+    def read(self, width: int, places: Tensor) -> Tensor:
+        return tf.gather(self.kernel.value, places)
+
+    def _terms(self, features: Features | Tensor, read: Read, training: bool) -> tuple[Tensor, Tensor]:
         """`(pairs of features, batch)` terms, and the pair of fields that each belongs to."""
         features = as_features(features, self)
         ids, values, fields = [], [], []
@@ -86,7 +90,7 @@ class Poly2Interaction(PairLayer, KernelLayer):
         # (features, batch), so that picking the two sides moves whole rows
         hashes = tf.transpose(mix(mix(tf.cast(field + 1, tf.uint32)) + tf.cast(tf.concat(ids, 1), tf.uint32)))
         places = mix(tf.gather(hashes, left) + 3 * tf.gather(hashes, right))
-        weights = tf.gather(self.kernel.value, tf.cast(tf.cast(places, tf.int64) % self.hash_size, tf.int32))[..., 0]
+        weights = read(1, tf.cast(tf.cast(places, tf.int64) % self.hash_size, tf.int32))[..., 0]
         terms = penalized = weights
         if self._lists or "values" in features:
             value = tf.transpose(tf.cast(tf.concat(values, 1), weights.dtype))
@@ -97,12 +101,16 @@ class Poly2Interaction(PairLayer, KernelLayer):
         return terms, numbers
 
     def pair_scores(self, inputs: Features | Tensor, training: bool = False) -> Tensor:
-        terms, numbers = self._terms(inputs, training)
+        terms, numbers = self._terms(inputs, self.read, training)
         scores = tf.math.unsorted_segment_sum(terms, numbers, len(self._pair_array)) if self._lists else terms
         return tf.cast(tf.transpose(scores), self.compute_dtype)
 
     def _total(self, inputs: Features | Tensor, training: bool) -> Tensor:
-        return tf.cast(tf.reduce_sum(self._terms(inputs, training)[0], 0)[:, None], self.compute_dtype)
+        return self.total(inputs, self.read, training)
+
+    def total(self, inputs: Features | Tensor, read: Read, training: bool = False) -> Tensor:
+        """The layer's output, with the weights that `read` gives."""
+        return tf.cast(tf.reduce_sum(self._terms(inputs, read, training)[0], 0)[:, None], self.compute_dtype)
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> keras.KerasTensor:
         batch = keras.tree.flatten(as_features(inputs, self))[0].shape[0]

@@ -1,6 +1,6 @@
 """What the layers that own a row for each feature share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -15,6 +15,7 @@ from fmfm_keras.layers.lookup import Lookup, Read, batch_size
 
 Dims = int | Sequence[int] | Mapping[str, int]
 
+_CHUNK_ROWS = 1 << 15
 _COPIES_IN_TRAINING = 3  # the table, and Adam's two moments
 
 
@@ -94,15 +95,30 @@ class TableLayer(keras.layers.Layer):
             for width, rows in self.lookup.table_rows.items()
         ]
 
+    def _table(self, width: int) -> tf.Variable:
+        return self.tables[list(self.lookup.table_rows).index(width)].value
+
     def read(self, width: int, places: Tensor) -> Tensor:
         # ops.take would read the whole variable, which makes every update copy it.
-        return tf.gather(self.tables[list(self.lookup.table_rows).index(width)].value, places)
+        return tf.gather(self._table(width), places)
+
+    def chunks(self, vocabulary: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """A vocabulary's ids and their rows, a few at a time."""
+        size, offset = self.layout.sizes[vocabulary], self.lookup.offsets[vocabulary]
+        for start in range(0, size, _CHUNK_ROWS):
+            ids = slice(start, min(start + _CHUNK_ROWS, size))
+            yield ids, self.read(self.lookup.widths[vocabulary], tf.range(ids.start, ids.stop) + offset).numpy()
+
+    def write(self, vocabulary: int, ids: slice, rows: np.ndarray) -> None:
+        places = tf.range(ids.start, ids.stop) + self.lookup.offsets[vocabulary]
+        self._table(rows.shape[1]).scatter_update(tf.IndexedSlices(tf.cast(rows, self.variable_dtype), places))
 
     def embed(self, features: Features, layout: FieldLayout, read: Read, check: bool = False) -> Any:
         """The layer's output for the fields of `layout`, with the rows that `read` gives."""
-        return self._finish(self.lookup.embed(features, layout, read, self.variable_dtype, check))
+        return self.finish(self.lookup.embed(as_features(features, self), layout, read, self.variable_dtype, check))
 
-    def _finish(self, embeddings: Any) -> Any:
+    def finish(self, embeddings: Any) -> Any:
+        """The layer's output, from each field's row."""
         return keras.tree.map_structure(lambda x: tf.cast(x, self.compute_dtype), self._shaped(embeddings))
 
     def call(self, features: Features | Tensor, training: bool = False) -> Any:
@@ -111,7 +127,7 @@ class TableLayer(keras.layers.Layer):
             return self.embed(features, self.layout, self.read, check=True)
         groups = self.lookup.groups(features, self.layout, self.variable_dtype, check=True)
         rows = self._regularized(groups, batch_size(features))
-        return self._finish(self.lookup.assemble(groups, rows, features))
+        return self.finish(self.lookup.assemble(groups, rows, features))
 
     def _regularized(self, groups: Sequence[Any], batch: Tensor) -> list[Tensor]:
         seeds = keras.random.randint((len(groups),), 0, 2**31 - 1, seed=self.seed_generator)

@@ -51,13 +51,15 @@ class Parts:
         )
         return layer(self.features)
 
-    def linear(self, kind: str | None, embeddings: Embeddings = None, l2: float | None = None) -> list[Tensor]:
+    def linear(
+        self, kind: str | None, embeddings: Embeddings = None, l2: float | None = None, name: str = "linear"
+    ) -> list[Tensor]:
         """The linear term, or none."""
         if kind == "feature":
             l2 = defaults.linear_l2(self.rows, self.fields) if l2 is None else l2
-            return [layers.FeatureLinear(self.encoder, l2=l2, name="linear")(self.features)]
+            return [layers.FeatureLinear(self.encoder, l2=l2, name=name)(self.features)]
         if kind == "field" and embeddings is not None:
-            return [layers.FieldLinear(name="linear")(embeddings)]
+            return [layers.FieldLinear(name=name)(embeddings)]
         if kind is not None:
             choices = '"feature" or None' if embeddings is None else '"feature", "field" or None'
             raise ValueError(f"linear must be {choices} for this model, got {kind!r}.")

@@ -1,20 +1,22 @@
 """The parts of a model whose logit is a bias, linear terms and one pair term."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
 import numpy as np
 
 from fmfm_keras import layers
-from fmfm_keras.features.holder import holder_of
+from fmfm_keras.features import FieldInputs, encoder_of
 from fmfm_keras.layers.pairs import PairLayer, QuadraticLayer
 from fmfm_keras.layers.tables import TableLayer
+from fmfm_keras.models.compaction import compact
 
 
 @dataclass
 class Structure:
-    """The layers of a shallow model. Those that it lacks are None."""
+    """The layers of a shallow model, without the pairs that were pruned. Those that it lacks are None."""
 
     head: layers.ClickProbability
     embedding: Any = None
@@ -26,6 +28,10 @@ class Structure:
     def is_quadratic(self) -> bool:
         return isinstance(self.pairs, QuadraticLayer)
 
+    @functools.cached_property
+    def _matrices(self) -> dict[tuple[int, int], np.ndarray]:
+        return self.pairs.matrices()
+
     def linear_vectors(self) -> list[np.ndarray]:
         """w_f for each field."""
         dims = self.embedding.dims
@@ -34,7 +40,7 @@ class Structure:
 
     def block(self, rows: list[int], columns: list[int]) -> np.ndarray:
         """Those fields' blocks of S = U + Uᵀ, where the pair term is xᵀUx."""
-        dims, matrices = self.embedding.dims, self.pairs.matrices()
+        dims, matrices = self.embedding.dims, self._matrices
 
         def part(f: int, g: int) -> np.ndarray:
             if (g, f) in matrices:
@@ -46,10 +52,10 @@ class Structure:
 
 def structure_of(model: keras.Model) -> Structure | None:
     """The model's parts if it is wired as a shallow builder wires it, whoever built it."""
-    holder = holder_of(model)
+    holder = next((layer for layer in model.layers if isinstance(layer, FieldInputs)), None)
     rest = [layer for layer in model.layers if layer is not holder and not isinstance(layer, keras.layers.InputLayer)]
     roles = {_role(layer): layer for layer in rest}
-    if None in roles or len(roles) < len(rest) or "head" not in roles:
+    if holder is None or None in roles or len(roles) < len(rest) or "head" not in roles:
         return None
     found = Structure(**{str(role): layer for role, layer in roles.items()})
     terms = [layer for layer in (found.feature_linear, found.field_linear, found.pairs) if layer]
@@ -58,10 +64,13 @@ def structure_of(model: keras.Model) -> Structure | None:
         if feeder is None or _identities(layer.input) != _identities(feeder.output):
             return None
     summed = sorted(_identities(found.head.input)) == sorted(_identities([term.output for term in terms]))
-    return found if summed and len(model.outputs) == 1 else None
+    if not summed or _identities(model.outputs) != _identities(found.head.output):
+        return None
+    return replace(found, pairs=compact(found.pairs))
 
 
 def quadratic_structure(model: keras.Model, purpose: str) -> Structure:
+    encoder_of(model)
     found = structure_of(model)
     if found is None or not found.is_quadratic:
         raise ValueError(

@@ -75,9 +75,8 @@ def _weakest(strengths: np.ndarray, count: int) -> np.ndarray:
 
 def _prune_pairs(layer: Any, sparsity: float) -> None:
     kernel, sizes = layer.kernel.numpy().ravel(), layer.pair_sizes()
-    strengths = np.add.reduceat(np.square(kernel), np.cumsum(sizes) - sizes) / sizes
     kept = np.ones(len(sizes), bool)
-    kept[_weakest(strengths, int(np.ceil(sparsity * len(sizes) - 1e-9)))] = False
+    kept[_weakest(layer.pair_strengths(), int(np.ceil(sparsity * len(sizes) - 1e-9)))] = False
     layer.kernel.assign((kernel * np.repeat(kept, sizes)).reshape(layer.kernel.shape))
 
 

@@ -44,6 +44,11 @@ def by_label(model: keras.Model, outputs: Any) -> dict[str, Any]:
     return {name: named[name] for name in labels}
 
 
+def probabilities_of(model: keras.Model, outputs: Any) -> list[Any]:
+    """A float32 `(batch,)` for each of the schema's labels."""
+    return [tf.cast(tf.squeeze(output, 1), tf.float32) for output in by_label(model, outputs).values()]
+
+
 def check_inputs(model: keras.Model) -> None:
     expected = encoder_of(model).layout.inputs()
     if len(model.inputs) != len(expected):
@@ -60,8 +65,7 @@ def _scorer(model: keras.Model) -> Callable[[Features], Any]:
         held = weakref.proxy(model)
 
         def score(features: Features) -> list[Any]:
-            outputs = by_label(held, held(features, training=False))
-            return [tf.cast(output[:, 0], tf.float32) for output in outputs.values()]
+            return probabilities_of(held, held(features, training=False))
 
         _scorers[model] = tf.function(score, autograph=False).get_concrete_function(example_spec(encoder_of(model), 1))
     return _scorers[model]
@@ -80,8 +84,7 @@ class Scored:
         schema, score = encoder_of(model).schema, _scorer(model)
         outputs, labels, weights = [], [], []
         for table in encoded.rebatch(tables, batch_size):
-            features = {key: tf.constant(array) for key, array in encoded.features_of(table).items()}
-            outputs.append([output.numpy() for output in score(features)])
+            outputs.append([output.numpy() for output in score(encoded.tensors_of(table))])
             if encoded.label_key(0) in table.column_names:  # copies, which let the table go
                 labels.append([values.astype(np.int8) for values in encoded.labels_of(table, schema).values()])
                 weights.append(encoded.weights_of(table).copy())
@@ -89,12 +92,16 @@ class Scored:
         probabilities, known = (dict(zip(schema.labels, map(np.concatenate, zip(*part)))) for part in (outputs, labels))
         return cls(probabilities, known, np.concatenate(weights or [[]]))
 
+    def weights_for(self, label: str, sampled_rate: float) -> np.ndarray:
+        """The row weights, with each negative row standing for those that were dropped."""
+        return self.weights * np.where(self.labels[label] > 0, 1, 1 / sampled_rate)
+
     def measures(
         self, sampled_rate: float, origin: str, groups: np.ndarray | None = None
     ) -> dict[str, dict[str, float]]:
         results = {}
         for name, labels in self.labels.items():
-            weights = self.weights * np.where(labels > 0, 1, 1 / sampled_rate)
+            weights = self.weights_for(name, sampled_rate)
             require_both_classes(name, weights[labels > 0].sum(), weights.sum(), origin)
             results[name] = scores.summary(labels, self.probabilities[name], weights)
             if groups is not None:

@@ -109,7 +109,7 @@ def train(
     rows, held = data.encoded(encoder)
     del data, source  # and with them the parsed copy
 
-    with strategy.scope(), _seeded(seed):
+    with strategy.scope(), seeded(seed):
         if warm_start:
             model = carried_over(warm_start, encoder)
         elif builder:
@@ -196,7 +196,7 @@ def _rates(
 
 
 @contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Keras draws the seeds of initializers and dropout from Python's generator, which is put back afterwards."""
     state = random.getstate()
     random.seed(seed)

@@ -1,0 +1,144 @@
+"""`explain`: the logit, split into the bias, fields and pairs of fields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from fmfm_keras import limits
+from fmfm_keras.data import encoded
+from fmfm_keras.data.pipeline import example_spec
+from fmfm_keras.errors import DataError
+from fmfm_keras.features import encoder_of
+from fmfm_keras.features.layout import Features, FieldLayout
+from fmfm_keras.layers import Poly2Interaction
+from fmfm_keras.layers.base import Tensor
+from fmfm_keras.layers.tables import TableLayer
+from fmfm_keras.models.structure import Structure, structure_of
+from fmfm_keras.sources import Source
+from fmfm_keras.training.predicting import BATCH_SIZE, encoded_tables
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Each row's logit is `bias`, plus its row of `fields`, plus its row of `pairs`.
+
+    The tables are Arrow's: `.to_pandas()` and `.to_pylist()` convert them.
+
+    Attributes:
+        bias: The logit of an average row of the training data.
+        fields: A column for each field: what its value adds by itself.
+        pairs: A column "f × g" for each pair: what the two values add together, beyond that.
+        field_importance: "field" and "importance", the mean size of its share, largest first.
+        pair_importance: "first", "second" and "importance", likewise.
+    """
+
+    bias: float
+    fields: pa.Table
+    pairs: pa.Table
+    field_importance: pa.Table
+    pair_importance: pa.Table
+
+
+def explain(model: keras.Model, source: Source, *, per_row: bool = True) -> Explanation:
+    """Split the logit of each row exactly. It needs no label column.
+
+    Args:
+        model: An `lr`, `poly2`, `fm`, `ffm`, `fwfm`, `fvfm` or `fmfm`.
+        source: The rows.
+        per_row: False leaves `fields` and `pairs` empty, so that the importances take no memory for each row.
+    """
+    encoder, structure = encoder_of(model), structure_of(model)
+    if structure is None:
+        raise ValueError(
+            f'The logit of "{model.name}" is no sum over fields and pairs, so it has no exact split. '
+            "explain takes lr, poly2, fm, ffm, fwfm, fvfm, and fmfm without activation or order=3."
+        )
+    names = encoder.layout.names
+    pairs = [(names[f], names[g]) for f, g in structure.pairs.field_pairs] if structure.pairs else []
+    bias, split = _splitter(structure, encoder.layout)
+    split = tf.function(split, autograph=False).get_concrete_function(example_spec(encoder, 1))
+    kept, sizes, rows = [np.zeros((len(names) + len(pairs), 0), np.float32)], np.zeros(len(names) + len(pairs)), 0
+    tables = encoded_tables(encoder, encoder.schema.read(source, labelled=False), labelled=False)
+    for table in encoded.rebatch(tables, BATCH_SIZE):
+        shares = split(encoded.tensors_of(table)).numpy()
+        sizes, rows = sizes + np.abs(shares).sum(axis=1, dtype=np.float64), rows + len(table)
+        if per_row:
+            limits.require_memory(2 * 4 * rows * len(sizes), "A share for every row", "Pass per_row=False.")
+            kept.append(shares)
+    if not rows:
+        raise DataError("The source has no rows.")
+    columns, sizes, count = list(np.concatenate(kept, axis=1)), sizes / rows, len(names)
+    firsts, seconds = (pa.array([pair[i] for pair in pairs], pa.string()) for i in (0, 1))
+    largest_first = [("importance", "descending")]
+    return Explanation(
+        bias,
+        pa.table(columns[:count], names),
+        pa.table(columns[count:], [f"{f} × {g}" for f, g in pairs]),
+        pa.table({"field": names, "importance": sizes[:count]}).sort_by(largest_first),
+        pa.table({"first": firsts, "second": seconds, "importance": sizes[count:]}).sort_by(largest_first),
+    )
+
+
+def _splitter(structure: Structure, layout: FieldLayout) -> tuple[float, Callable[[Features], Tensor]]:
+    """The bias, and a function that gives the `(fields + pairs, batch)` shares.
+
+    An embedding is its field's mean μ plus a deviation u. A pair's score is bilinear, so it falls into a constant,
+    a term in each u alone, which is that field's, and a term in both. Without this, a pair would be credited with
+    what one of its fields does by itself.
+    """
+    embedding, weights, pairs = structure.embedding, structure.feature_linear, structure.pairs
+    bias = float(structure.head.bias[0])
+    if weights:
+        mean_weights = _mean_rows(weights, layout)
+        bias += float(tf.reduce_sum(mean_weights))
+    if embedding:
+        means = embedding.finish(_mean_rows(embedding, layout))
+        with tf.GradientTape() as tape:
+            tape.watch(means)
+            terms = [
+                term for term in (structure.field_linear, pairs) if term and not isinstance(term, Poly2Interaction)
+            ]
+            at_mean = sum(term(means) for term in terms)
+        slopes = tf.nest.map_structure(tf.convert_to_tensor, tape.gradient(at_mean, means))
+        bias += float(at_mean[0, 0])
+
+    def split(features: Features) -> Tensor:
+        own = []
+        if weights:
+            own.append(
+                _by_field(weights.lookup.embed(features, layout, weights.read, weights.dtype, False) - mean_weights)
+            )
+        if embedding:
+            deviations = tf.nest.map_structure(tf.subtract, embedding(features), means)
+            own.append(_by_field(tf.nest.map_structure(tf.multiply, deviations, slopes)))
+        shares = [sum(own) if own else tf.zeros((tf.shape(tf.nest.flatten(features)[0])[0], len(layout.fields)))]
+        if pairs:
+            scores = pairs.pair_scores(features if isinstance(pairs, Poly2Interaction) else deviations)
+            shares.append(tf.cast(scores, tf.float32))
+        return tf.transpose(tf.concat(shares, 1))
+
+    return bias, split
+
+
+def _mean_rows(layer: TableLayer, layout: FieldLayout) -> Any:
+    """Each field's mean row in training, shaped as a batch of one. Lists and valued fields count from zero."""
+    assert layout.counts is not None
+    means = []
+    for spec in layout.fields:
+        counts = layout.counts[spec.vocabulary]
+        shares = counts / counts.sum() if not (spec.valued or spec.listed) else np.zeros_like(counts)
+        mean = sum(shares[ids] @ rows for ids, rows in layer.chunks(spec.vocabulary))
+        means.append(tf.constant(mean, layer.dtype)[None])
+    return means if layer.lookup.mixed else tf.stack(means, 1)
+
+
+def _by_field(x: Any) -> Tensor:
+    """`(batch, fields)`: the sum of each field's numbers."""
+    if isinstance(x, list):
+        x = tf.stack([tf.reduce_sum(part, 1) for part in x], 1)
+    return tf.cast(tf.reduce_sum(x, list(range(2, x.shape.rank))), tf.float32)

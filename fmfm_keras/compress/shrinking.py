@@ -1,0 +1,90 @@
+"""`shrink`: the same model with a size for each field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from fmfm_keras import defaults
+from fmfm_keras.compress.pca import principal_bases
+from fmfm_keras.compress.projection import project, smaller_model
+from fmfm_keras.features.holder import encoder_of, holder_of
+from fmfm_keras.models.cost import cost
+from fmfm_keras.models.structure import quadratic_structure
+from fmfm_keras.sources import Source, Stored
+from fmfm_keras.training.predicting import evaluate
+from fmfm_keras.training.train import seeded, train
+
+
+def shrink(
+    model: keras.Model,
+    source: Source,
+    *,
+    valid: Source | None = None,
+    variance: float = 0.95,
+    method: str = "project",
+    **options: Any,
+) -> keras.Model:
+    """A new FmFM in which each field keeps only the dimensions that it needs. `model` is left as it is.
+
+    Args:
+        model: A trained `fm`, `fwfm`, `fvfm` or `fmfm`.
+        source: The data that it was trained on, down-sampled as it was then unless `sampled_rate` says otherwise.
+        valid: The validation data.
+        variance: The share of each field's variance to keep.
+        method: "project" weighs each embedding by its count, projects the model and fine-tunes it briefly.
+            "paper" weighs all alike and trains again from the start.
+        **options: For `train`. `epochs=0` only projects.
+    """
+    large, encoder = quadratic_structure(model, "shrink"), encoder_of(model)
+    if not 0 < variance <= 1 or method not in ("project", "paper"):
+        raise ValueError(
+            f'variance must be a share in (0, 1], such as 0.95, and method "project" or "paper"; '
+            f"got {variance!r} and {method!r}."
+        )
+    bases = principal_bases(large.embedding, encoder.layout.counts if method == "project" else None, variance)
+    with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options.get("seed", 0)):
+        small = smaller_model(large, encoder, bases)
+    options.setdefault("sampled_rate", holder_of(model).sampled_rate)
+    if method == "project":
+        project(large, small, bases)
+        rate = defaults.FINE_TUNE_RATE * defaults.learning_rate(encoder.layout.rows, len(encoder.layout.fields))
+        options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options
+    return train(source, valid=valid, model=small, **options)
+
+
+def shrink_sweep(
+    model: keras.Model,
+    source: Source,
+    *,
+    valid: Source,
+    test: Source | None = None,
+    variances: Sequence[float] = (0.99, 0.97, 0.95, 0.90, 0.85, 0.80),
+    **options: Any,
+) -> pa.Table:
+    """The paper's table: a row for `model`, with variance 1, and one for each of `variances`.
+
+    The columns are variance, mean_dim, parameters, flops, cached_flops, auc and log_loss. The last two are
+    measured on `test`, which is taken to be complete, or else on `valid`. `options` go to `shrink`.
+    """
+    quadratic_structure(model, "shrink")
+    schema = encoder_of(model).schema
+    source, valid = Stored(schema.read(source)), Stored(schema.read(valid))
+    measured = valid if test is None else Stored(schema.read(test))
+    sampled_rate = (options.get("valid_sampled_rate") or 1.0) if test is None else 1.0
+    options.setdefault("verbose", False)
+
+    def row(variance: float, candidate: keras.Model) -> dict[str, float]:
+        spent, measures = cost(candidate), evaluate(candidate, measured, sampled_rate=sampled_rate)
+        return {
+            "variance": variance,
+            "mean_dim": float(np.mean(list(spent.embedding_dims.values()))),
+            **{name: getattr(spent, name) for name in ("parameters", "flops", "cached_flops")},
+            **{name: measures[name] for name in ("auc", "log_loss")},
+        }
+
+    rows = [row(share, shrink(model, source, valid=valid, variance=share, **options)) for share in variances]
+    return pa.Table.from_pylist([row(1.0, model), *rows])

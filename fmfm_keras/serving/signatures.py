@@ -1,0 +1,61 @@
+"""The signatures of an export, and the names of their inputs."""
+
+import keyword
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fmfm_keras.features import Schema
+from fmfm_keras.layers.base import Tensor
+from fmfm_keras.serving.examples import columns_of
+from fmfm_keras.serving.scoring import Raw, Scoring
+
+CLASSIFY = "classify"
+
+
+def safe_names(names: Sequence[str]) -> dict[str, str]:
+    """Each name, or where TensorFlow would refuse or change it, a like one that differs from all in more than case."""
+
+    def safe(name: str) -> str:
+        plain = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") or "column"
+        if re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            plain = name
+        return f"column_{plain}" if plain[0].isdigit() or keyword.iskeyword(plain) or plain == "self" else plain
+
+    chosen: dict[str, str] = {}
+    taken = set()
+    for name in sorted(names, key=lambda name: safe(name) != name):  # those that need no change choose first
+        candidates = [safe(name), *(f"{safe(name)}_{number}" for number in range(2, len(taken) + 2))]
+        chosen[name] = next(candidate for candidate in candidates if candidate.lower() not in taken)
+        taken.add(chosen[name].lower())
+    return {name: chosen[name] for name in names}
+
+
+def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> dict[str, Any]:
+    names = safe_names(schema.input_columns)
+    outputs = ["probability"] if isinstance(schema.label, str) else list(schema.labels)
+
+    def by_columns(score: Callable[[Raw], list[Tensor]], vectors: Sequence[str]) -> Any:
+        specs = [
+            tf.TensorSpec([None] if column in vectors else [None, None], dtype, names[column])
+            for column, dtype in schema.input_types.items()
+        ]
+        return _traced(lambda *columns: dict(zip(outputs, score(dict(zip(names, columns))))), specs)
+
+    def classify(records: Tensor) -> dict[str, Tensor]:
+        scores, classes = scoring.rows(columns_of(records, schema)), schema.labels
+        if isinstance(schema.label, str):
+            scores, classes = [1 - scores[0], scores[0]], ("0", "1")
+        return {"scores": tf.stack(scores, 1), "classes": tf.tile([classes], [tf.size(records), 1])}
+
+    signatures = {
+        "serving_default": by_columns(scoring.rows, schema.input_columns),
+        CLASSIFY: _traced(classify, [tf.TensorSpec([None], tf.string, "inputs")]),
+    }
+    return signatures | ({"rank": by_columns(scoring.rank, context)} if context else {})
+
+
+def _traced(function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
