@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import dataclass
 
 
 def _e(name, value):
@@ -14,58 +15,84 @@ BUCKETS = 32
 UNKNOWN_RATE = _e("UNK", 0.005)  # the share of ids that training hides, so that each field's "unknown" is learned
 
 # Models
-EMBEDDING_DIM = int(_e("K", 16))
-FFM_DIM = int(_e("FK", 4))
-DROPOUT = _e("DROP", 0.2)
+EMBEDDING_DIM = 16
+FFM_DIM = 4
 HIDDEN_UNITS = (256, 128)
-HIDDEN_DROPOUT = _e("HDROP", 0.2)
+HIDDEN_DROPOUT = 0.2
 HASH_SIZE = 1 << 20
-CROSS_L2 = _e("CL2", 1e-3)
-
-
-def embedding_scale(fields: int) -> float:
-    """The standard deviation that embeddings start with."""
-    return _e("STD", 0.01)
-
-
-def pair_gain(fields: int) -> float:
-    """What M starts as, in multiples of I."""
-    return _e("GAIN", 1) * (10 / fields) ** _e("GP", 0)
-
-
-def l2(rows: float, fields: int) -> float:
-    return _e("L2", 2) * (fields / 10) ** _e("L2P", 0) / rows
-
-
-def linear_l2(rows: float, fields: int) -> float:
-    return _e("LL2", 0.5) * (fields / 10) ** _e("LL2P", 0) / rows
-
+CROSS_L2 = 1e-3
 
 # Training
-EPOCHS = int(_e("EP", 100))
-PATIENCE = int(_e("PAT", 4))
-LEARNING_RATE_DECAY = _e("DECAY", 0.5)
-AVERAGE_DECAY = _e("AVG", 0.5)
+EPOCHS = 100
+PATIENCE = 4
+LEARNING_RATE_DECAY = 0.6  # after each validation that is no better than the best
+PENALTY_GROWTH = 3.0  # likewise: noisy labels want tens of times the l2 of clean ones, and only validation tells
+AVERAGE_DECAY = 0.5  # of the running average of the weights, from one validation to the next
 HOLDOUT_SHARE = 0.1
 MAX_HOLDOUT_ROWS = 500_000
 ROWS_BETWEEN_CHECKS = 2_000_000
 CHECKPOINT_SECONDS = 30.0
-
-
-def batch_size(rows: float, click_rate: float) -> int:
-    return int(min(2048, max(64, 2 ** round(math.log2(rows / _e("STEPS", 100))))))
-
-
-def learning_rate(rows: float, fields: int) -> float:
-    return _e("LR", 0.005) * (10 / fields) ** _e("LRP", 0)
-
-
-def dense_share(rows: float, fields: int) -> float:
-    return _e("DENSE", 1)
-
 
 # Retraining
 COUNT_DECAY = 0.7  # what a day's counts weigh on the next day
 MAX_ABSENT = 1_000_000
 FINE_TUNE_EPOCHS = 5
 FINE_TUNE_RATE = 0.3  # of the learning rate
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults that follow from the training data."""
+
+    rows: float
+    fields: int
+    click_rate: float
+
+    @property
+    def evidence(self) -> float:
+        """From 0 to 1: how well the rows of the rarer class can pin down FmFM's matrices.
+
+        With little evidence, a model starts close to logistic regression and is held there harder.
+        """
+        rarer = self.rows * min(self.click_rate, 1 - self.click_rate)
+        weights = max(math.comb(self.fields, 2), 1) * EMBEDDING_DIM**2
+        return min(max(math.sqrt(rarer / weights), 0.05), 1)
+
+    @property
+    def embedding_scale(self) -> float:
+        """The standard deviation that embeddings start with."""
+        return _e("STD", 0.05)
+
+    @property
+    def pair_gain(self) -> float:
+        """What M starts as, in multiples of I."""
+        return _e("GAIN", 0.5) * self.evidence * min(10 / self.fields, 1) ** _e("GP", 0)
+
+    @property
+    def l2(self) -> float:
+        """The floor, for large data, is near the FmFM paper's 5e-6, and falls with the variance of the label."""
+        return max(_e("L2", 2) / (self.evidence * self.rows), 3e-6 * 4 * self.click_rate * (1 - self.click_rate))
+
+    @property
+    def linear_l2(self) -> float:
+        return _e("LL2", 0.5) / (self.evidence ** _e("LL2P", 1.5) * self.rows)
+
+    @property
+    def dropout(self) -> float:
+        return round(_e("D0", 0.4) + (_e("D1", 0.15) - _e("D0", 0.4)) * self.evidence, 2)
+
+    @property
+    def batch_size(self) -> int:
+        """About a hundred steps an epoch, until a larger batch would be no faster."""
+        return min(max(2 ** round(math.log2(self.rows / _e("STEPS", 100))), 64), 2048)
+
+    @property
+    def learning_rate(self) -> float:
+        """Lower where a step is noisier (small batches, many fields), and where an epoch has many steps."""
+        calm = self.batch_size / 2048 * min(10 / self.fields, 1)
+        return _e("LR", 0.03) * math.sqrt(calm) * min(150 * self.batch_size / self.rows, 1) ** (1 / 3)
+
+    @property
+    def dense_share(self) -> float:
+        """Of the learning rate, for the weights that every row touches."""
+        return _e("DENSE", 0.75) * self.evidence

@@ -51,7 +51,7 @@ def shrink(
     options.setdefault("sampled_rate", holder_of(model).sampled_rate)
     if method == "project":
         project(large, small, bases)
-        rate = defaults.FINE_TUNE_RATE * defaults.learning_rate(encoder.layout.rows, len(encoder.layout.fields))
+        rate = defaults.FINE_TUNE_RATE * encoder.recipe.learning_rate
         options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options
     return train(source, valid=valid, model=small, **options)
 

@@ -89,6 +89,12 @@ class FieldEncoder:
         """The share of positive rows, for each label."""
         return {name: clicks / self.totals.weight for name, clicks in zip(self.schema.labels, self.totals.clicks)}
 
+    @property
+    def recipe(self) -> defaults.Recipe:
+        """The defaults that follow from the data."""
+        rarest = min(self.click_rates.values(), key=lambda rate: min(rate, 1 - rate))
+        return defaults.Recipe(self.totals.rows, len(self.layout.fields), rarest)
+
     def vocabulary(self, field: str) -> Vocabulary:
         """The tokens, edges and counts of a field."""
         owners = owners_of(self.schema)

@@ -55,9 +55,8 @@ class TokenTable:
             self.table.insert(held, ids)
 
     def ids(self, tokens: tf.Tensor, slots: np.ndarray) -> tf.Tensor:
-        found = self.table.lookup(keys(tokens, slots))
-        found.set_shape(tokens.shape)
-        return found
+        found = self.table.lookup(tf.reshape(keys(tokens, slots), [-1]))
+        return tf.reshape(found, tf.shape(tokens))
 
 
 def _spellings(tokens: pa.Array) -> list[tuple[pa.Array, np.ndarray]]:
@@ -93,7 +92,7 @@ def time_ids(text: tf.Tensor, name: str) -> tuple[tf.Tensor, tf.Tensor]:
     text = tf.strings.strip(text)
     missing = text == ""
     valid = missing | tf.strings.regex_full_match(text, timestamps.ISO)
-    message = f'Column "{name}" takes ISO 8601, such as 2024-05-17T09:30:00Z, or "". Got:'
+    message = f"Column <{name}> takes ISO 8601, such as 2024-05-17T09:30:00Z, or an empty string. Got:"
     with tf.control_dependencies([require(tf.reduce_all(valid), message, tf.boolean_mask(text, ~valid))]):
         text = tf.where(missing, "1970-01-01", text)
     spaced = tf.strings.regex_replace(text, timestamps.ISO, r"\1,\2,\3,0\4,0\5,\60\7,\60\8")
@@ -115,7 +114,7 @@ def list_items(
     checks = [
         require(
             tf.reduce_all(lengths <= limits.MAX_LIST_LENGTH),
-            f'Column "{field.name}" has a list of more than {limits.MAX_LIST_LENGTH:,} items, the limit.',
+            f"Column <{field.name}> has a list of more than {limits.MAX_LIST_LENGTH:,} items, the limit.",
         )
     ]
     values = tf.ones_like(rows, tf.float32)
@@ -124,7 +123,7 @@ def list_items(
         values = tf.strings.to_number(numbers)
         equal = tf.reduce_all(lengths == tf.math.unsorted_segment_sum(tf.ones_like(weight_rows), weight_rows, count))
         fits = equal & tf.reduce_all(tf.math.is_finite(values))
-        checks.append(require(fits, f'Column "{field.weights}" needs a number for each item of "{field.name}".'))
+        checks.append(require(fits, f"Column <{field.weights}> needs a number for each item of <{field.name}>."))
     with tf.control_dependencies(checks):
         kept = tf.where(tf.strings.strip(tokens) != "")[:, 0]
     rows, tokens, values = (tf.gather(part, kept) for part in (rows, tokens, values))

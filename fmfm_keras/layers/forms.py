@@ -34,7 +34,7 @@ def place(rows: Tensor, sources: np.ndarray) -> Tensor:
         padded = ops.pad(values, [[1, 0], [0, 0]])
         return ops.take(padded, padded_sources, axis=0), lambda upstream: ops.take(upstream, places, axis=0)
 
-    return placed(ops.convert_to_tensor(rows))
+    return placed(tf.convert_to_tensor(rows))
 
 
 def panel_form(x: Tensor, panels: Sequence[Tensor]) -> Tensor:

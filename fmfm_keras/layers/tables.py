@@ -48,7 +48,7 @@ class TableLayer(keras.layers.Layer):
             raise ValueError(f"l2 must be 0 or more and dropout in [0, 1), got l2={l2} and dropout={dropout}.")
         self.layout = FieldLayout.of(fields)
         self.dims = _field_dims(self.layout, embedding_dim)
-        self.l2, self.dropout, self.seed = l2, dropout, seed
+        self.dropout, self.seed = dropout, seed
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
@@ -58,7 +58,17 @@ class TableLayer(keras.layers.Layer):
         self._require_memory(1 if isinstance(fields, dict) else _COPIES_IN_TRAINING)  # a loaded model may only predict
         counts = self.layout.counts
         weights = None if counts is None else self.lookup.join([self.layout.rows / np.maximum(c, 1) for c in counts])
-        self._penalty = _PenaltyWeights(weights if l2 else None)
+        self._penalty = _Penalty(l2, weights if l2 else None)
+
+    @property
+    def l2(self) -> float:
+        """Unless it began as 0, it may be changed while the model trains."""
+        return self._penalty.l2
+
+    @l2.setter
+    def l2(self, l2: float) -> None:
+        self._penalty.l2 = l2
+        self._penalty.factor.assign(l2)
 
     def _shaped(self, embeddings: Any) -> Any:
         return embeddings
@@ -145,7 +155,8 @@ class TableLayer(keras.layers.Layer):
                 outputs += rows
                 penalties.append(penalty)
         if self.l2 and self.trainable:
-            self.add_loss(tf.add_n(penalties) * self.l2 / tf.cast(tf.maximum(batch, 1), self.variable_dtype))
+            factor = self._penalty.factor / tf.cast(tf.maximum(batch, 1), tf.float64)
+            self.add_loss(tf.add_n(penalties) * tf.cast(factor, self.variable_dtype))
         return outputs
 
     def compute_output_spec(self, features: Any, training: bool = False) -> Any:
@@ -177,7 +188,7 @@ class TableLayer(keras.layers.Layer):
             table.assign(store[str(i)])
         keys = {width: f"penalty{width}" for width in self.lookup.table_rows}
         if set(keys.values()) <= set(store.keys()):
-            self._penalty = _PenaltyWeights({width: np.array(store[key]) for width, key in keys.items()})
+            self._penalty.set_weights({width: np.array(store[key]) for width, key in keys.items()})
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -192,11 +203,16 @@ class TableLayer(keras.layers.Layer):
         }
 
 
-class _PenaltyWeights:
-    """Rows in the data over each feature's count. They are no Keras weights, so that `count_params` is true."""
+class _Penalty:
+    """l2, and rows in the data over each feature's count. They are no Keras weights, so `count_params` is true."""
 
-    def __init__(self, arrays: Mapping[int, np.ndarray] | None) -> None:
-        self.arrays = {width: weights.astype(np.float32) for width, weights in (arrays or {}).items()}
+    def __init__(self, l2: float, arrays: Mapping[int, np.ndarray] | None) -> None:
+        with tf.init_scope():
+            self.l2, self.factor = l2, tf.Variable(l2, trainable=False, dtype=tf.float64)
+        self.set_weights(arrays or {})
+
+    def set_weights(self, arrays: Mapping[int, np.ndarray]) -> None:
+        self.arrays = {width: weights.astype(np.float32) for width, weights in arrays.items()}
         with tf.init_scope():
             self._tensors = {width: tf.constant(weights) for width, weights in self.arrays.items()}
 

@@ -26,7 +26,7 @@ def _deep(
     hidden_units: Sequence[int] = defaults.HIDDEN_UNITS,
     hidden_dropout: float = defaults.HIDDEN_DROPOUT,
     l2: float | None = None,
-    dropout: float = defaults.DROPOUT,
+    dropout: float | None = None,
 ) -> keras.Model:
     """A linear term, the terms that `beside` makes, and an MLP."""
     parts = Parts(encoder)

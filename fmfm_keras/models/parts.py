@@ -33,19 +33,19 @@ class Parts:
                 "Build a model with an output for each on encoder.inputs(), as examples/two_outputs.py does."
             )
         self.encoder = encoder
-        self.rows, self.fields = encoder.layout.rows, len(encoder.layout.fields)
+        self.recipe = encoder.recipe
         self.inputs, self.features = encoder.inputs()
 
     def embeddings(
         self,
         dim: Dims,
         l2: float | None,
-        dropout: float,
+        dropout: float | None,
         kind: type[TableLayer] = layers.FieldEmbedding,
         **options: Any,
     ) -> Embeddings:
-        start = keras.initializers.RandomNormal(stddev=defaults.embedding_scale(self.fields))
-        l2 = defaults.l2(self.rows, self.fields) if l2 is None else l2
+        start = keras.initializers.RandomNormal(stddev=self.recipe.embedding_scale)
+        l2, dropout = self.recipe.l2 if l2 is None else l2, self.recipe.dropout if dropout is None else dropout
         layer = kind(
             self.encoder, dim, l2=l2, dropout=dropout, embeddings_initializer=start, name="embedding", **options
         )
@@ -56,7 +56,7 @@ class Parts:
     ) -> list[Tensor]:
         """The linear term, or none."""
         if kind == "feature":
-            l2 = defaults.linear_l2(self.rows, self.fields) if l2 is None else l2
+            l2 = self.recipe.linear_l2 if l2 is None else l2
             return [layers.FeatureLinear(self.encoder, l2=l2, name=name)(self.features)]
         if kind == "field" and embeddings is not None:
             return [layers.FieldLinear(name=name)(embeddings)]
@@ -72,7 +72,7 @@ class Parts:
             raise ValueError(f"interaction must be one of {', '.join(map(repr, INTERACTIONS))}, got {interaction!r}.")
         if interaction != "fm":
             start = keras.initializers.Identity if interaction == "fmfm" else keras.initializers.Constant
-            options["kernel_initializer"] = start(defaults.pair_gain(self.fields))
+            options["kernel_initializer"] = start(self.recipe.pair_gain)
         return INTERACTIONS[interaction](self.numbers(pairs), name="pairs", **options)(embeddings)
 
     def crosses(self, pairs: NamedPairs | None, hash_size: int, l2: float | None = None) -> Tensor:

@@ -6,7 +6,7 @@ these options:
 - `embedding_dim`: one size; for `fmfm` also a dict with a size for each field.
 - `linear`: "feature" for a weight a feature, "field" for a vector a field, or None.
 - `pairs`: the pairs of field names that interact. All by default.
-- `l2`, `dropout`: on the embeddings, as in `FieldEmbedding`. `l2` follows from the data by default.
+- `l2`, `dropout`: on the embeddings, as in `FieldEmbedding`. Both follow from the data by default.
 """
 
 from collections.abc import Callable
@@ -49,7 +49,7 @@ def _quadratic(name: str, default_linear: str, summary: str) -> Callable[..., ke
         linear: str | None = default_linear,
         pairs: NamedPairs | None = None,
         l2: float | None = None,
-        dropout: float = defaults.DROPOUT,
+        dropout: float | None = None,
     ) -> keras.Model:
         parts = Parts(encoder)
         embeddings = parts.embeddings(embedding_dim, l2, dropout)
@@ -73,7 +73,7 @@ def fmfm(
     activation: Any = None,
     order: int = 2,
     l2: float | None = None,
-    dropout: float = defaults.DROPOUT,
+    dropout: float | None = None,
 ) -> keras.Model:
     """FmFM: ⟨M v_i, v_j⟩, with a matrix for each pair of fields.
 
@@ -96,7 +96,7 @@ def ffm(
     linear: str | None = "feature",
     pairs: NamedPairs | None = None,
     l2: float | None = None,
-    dropout: float = defaults.DROPOUT,
+    dropout: float | None = None,
 ) -> keras.Model:
     """FFM: each feature has a vector for every other field."""
     parts = Parts(encoder)
@@ -113,7 +113,7 @@ def attentive_ffm(
     slots: int = 4,
     linear: str | None = "feature",
     l2: float | None = None,
-    dropout: float = defaults.DROPOUT,
+    dropout: float | None = None,
 ) -> keras.Model:
     """FFM with learned fields: attention picks among a feature's `slots` vectors for each partner.
 

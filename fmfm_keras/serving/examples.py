@@ -4,8 +4,6 @@
 a float. So the records are decoded here, and a feature of any type is read as the text that it stands for.
 """
 
-import re
-
 import numpy as np
 import tensorflow as tf
 
@@ -13,6 +11,7 @@ from fmfm_keras.features import MultiValued, Schema
 from fmfm_keras.features.ops import require
 from fmfm_keras.layers.base import Tensor
 
+_JOINT = "\x1e"
 _LISTS = {
     "bytes_list": ("BytesList", tf.string),
     "float_list": ("FloatList", tf.float32),
@@ -40,12 +39,12 @@ def columns_of(records: Tensor, schema: Schema) -> dict[str, Tensor]:
     crowded = tf.reduce_any(lengths > 1, 1) & np.array([name not in separators for name in names])
     message = "Several values were sent for a column that takes one:"
     with tf.control_dependencies([require(~tf.reduce_any(crowded), message, tf.boolean_mask(names, crowded))]):
-        text = tf.strings.unsorted_segment_join(tf.concat(items, 0), place, count, "\0")
+        text = tf.strings.unsorted_segment_join(tf.concat(items, 0), place, count, _JOINT)
 
     columns = dict(zip(names, tf.unstack(tf.reshape(text, (len(names), batch)))))
     for name, dtype in schema.input_types.items():
         if name in separators:
-            columns[name] = tf.strings.regex_replace(columns[name], r"\x00", re.sub(r"\\", r"\\\\", separators[name]))
+            columns[name] = tf.strings.regex_replace(columns[name], _JOINT, separators[name].replace("\\", "\\\\"))
         elif dtype == "float32":
             columns[name] = tf.strings.to_number(tf.where(columns[name] == "", "nan", columns[name]))
     return columns
@@ -53,13 +52,19 @@ def columns_of(records: Tensor, schema: Schema) -> dict[str, Tensor]:
 
 def _repeated(messages: Tensor, message: str, field: str, dtype: tf.DType) -> tuple[Tensor, Tensor]:
     """All values of a repeated field, each with the number of its message."""
-    sizes, (values,) = tf.io.decode_proto(messages, f"tensorflow.{message}", [field], [dtype])
+    sizes, values = _decoded(messages, message, field, dtype)
     filled = tf.where(tf.sequence_mask(sizes[:, 0], tf.shape(values)[1]))
     return filled[:, 0], tf.gather_nd(values, filled)
 
 
 def _single(messages: Tensor, message: str, field: str) -> Tensor:
-    return tf.io.decode_proto(messages, f"tensorflow.{message}", [field], [tf.string]).values[0][:, 0]
+    return _decoded(messages, message, field, tf.string)[1][:-1, 0]
+
+
+def _decoded(messages: Tensor, message: str, field: str, dtype: tf.DType) -> tuple[Tensor, Tensor]:
+    """With one empty message more at the end, since the op refuses to decode none."""
+    sizes, (values,) = tf.io.decode_proto(tf.concat([messages, [""]], 0), f"tensorflow.{message}", [field], [dtype])
+    return sizes, values
 
 
 def _as_text(values: Tensor) -> Tensor:

@@ -55,7 +55,8 @@ def export(
     for weight in model.weights:
         if not np.isfinite(weight.numpy()).all():
             raise ValueError(f"{weight.path} holds NaN or infinity. Train again, with a lower learning_rate.")
-    signatures = signatures_of(Scoring(model, context, side, quantize), encoder.schema, context)
+    scoring = Scoring(model, context, side, quantize)  # it owns variables, which a signature holds only weakly
+    signatures = signatures_of(scoring, encoder.schema, context)
 
     # A bare module stores what the signatures read, once, and nothing of Keras or the optimizer.
     module = tf.Module()

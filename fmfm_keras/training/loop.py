@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from fmfm_keras import defaults
 from fmfm_keras.data.store import RowStore
+from fmfm_keras.layers.tables import TableLayer
 from fmfm_keras.training.callbacks import Prune
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.predicting import Scored
@@ -27,8 +28,12 @@ class Plan:
     patience: int
     monitor: str
     valid_sampled_rate: float
-    decays: bool  # whether the learning rate is ours to lower
+    decays: bool  # whether the learning rate and the penalty are ours to change
     pretrained: bool  # whether the weights at the start are a candidate for the best
+
+
+def _shown(logs: dict[str, float]) -> dict[str, str]:
+    return {name: f"{value:.4f}" for name, value in logs.items() if name != "val_loss"}
 
 
 class Loop:
@@ -54,8 +59,12 @@ class Loop:
         self.callbacks = keras.callbacks.CallbackList(
             list(callbacks), model=model, epochs=plan.epochs, steps=self.steps, verbose=0
         )
+        for callback in callbacks:  # Keras looks for the direction among the compiled metrics, where AUC is not
+            if str(getattr(callback, "monitor", "")).endswith("auc") and getattr(callback, "mode", None) == "auto":
+                callback.mode = "max"
         self._per_batch = self.callbacks if callbacks else keras.callbacks.Callback()
         self.selection = Selection(model.weights)
+        self._penalties = [(layer, layer.l2) for layer in model.layers if isinstance(layer, TableLayer)]
         self.progress = Progress({})
         self.checkpoint: Checkpoint | None = None
 
@@ -78,8 +87,12 @@ class Loop:
         if self.plan.pretrained and not restored:
             self._check()
         logs: dict[str, float] = {}
-        while progress.epoch < self.plan.epochs and not progress.done:
-            logs = self._epoch()
+        try:
+            self._set_penalties(progress.stalls)
+            while progress.epoch < self.plan.epochs and not progress.done:
+                logs = self._epoch()
+        finally:
+            self._set_penalties(0)
         self.selection.restore_best()
         self.callbacks.on_train_end(logs)
         return progress.history
@@ -102,13 +115,13 @@ class Loop:
                     break
                 if progress.step in self._check_steps:
                     logs |= self._check()
-                    bar.set_postfix(logs)
+                    bar.set_postfix(_shown(logs))
                     if progress.done:
                         break
                 if self.checkpoint and self.checkpoint.due:
                     self._save()
-            bar.set_postfix({name: f"{value:.4f}" for name, value in logs.items()})
-        logs["learning_rate"] = float(self.model.optimizer.learning_rate)
+            bar.set_postfix(_shown(logs), refresh=False)
+        logs["learning_rate"] = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
         self.callbacks.on_epoch_end(progress.epoch, logs)
         for name, value in logs.items():
             progress.history.setdefault(name, []).append(float(value))
@@ -139,8 +152,14 @@ class Loop:
                 self.selection.judge(auc if plan.monitor == "auc" else -logs["val_loss"], progress)
         if progress.stale_checks and plan.decays:
             self.model.optimizer.learning_rate = self.model.optimizer.learning_rate * defaults.LEARNING_RATE_DECAY
+            progress.stalls += 1
+            self._set_penalties(progress.stalls)
         progress.done = progress.stale_checks >= plan.patience
         return logs
+
+    def _set_penalties(self, stalls: int) -> None:
+        for layer, l2 in self._penalties:
+            layer.l2 = l2 * defaults.PENALTY_GROWTH**stalls
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):

@@ -20,7 +20,8 @@ class Progress:
     epoch: int = 0
     step: int = 0  # within the epoch
     best: float | None = None  # higher is better
-    stale_checks: int = 0
+    stale_checks: int = 0  # in a row
+    stalls: int = 0  # in all
     done: bool = False
 
 

@@ -23,6 +23,7 @@ from fmfm_keras.training.checkpoint import Checkpoint, digest_of_config, digest_
 from fmfm_keras.training.loop import Loop, Plan
 from fmfm_keras.training.optimizers import LazyAdam
 from fmfm_keras.training.predicting import by_label, check_inputs
+from fmfm_keras.training.recentring import recentre
 from fmfm_keras.training.sampling import SampledCrossentropy, check_rates
 from fmfm_keras.training.warm_start import carried_over
 
@@ -68,7 +69,8 @@ def train(
         weight: A column of row weights, for an inferred schema.
         epochs: The most passes over the data.
         batch_size: Over all replicas. It follows from the data by default.
-        learning_rate: At the start. It follows from the data by default, and falls when validation stalls.
+        learning_rate: At the start. It follows from the data by default. When validation stalls it falls, and
+            the tables' `l2` rises.
         patience: How many validations in a row may fail to improve.
         monitor: What should improve: "auc" or "log_loss".
         callbacks: Keras callbacks.
@@ -118,17 +120,15 @@ def train(
             bias.assign(bias + math.log(kept_rate))  # it started at the click rate of the kept rows
         assert isinstance(model, keras.Model)
         holder_of(model).sampled_rate = sampled_rate
-        fields = len(encoder.layout.fields)
-        rate = learning_rate or defaults.learning_rate(rows.rows, fields) * (
-            defaults.FINE_TUNE_RATE if warm_start else 1
-        )
-        optimizer = LazyAdam(rate, dense_share=defaults.dense_share(rows.rows, fields))
+        recipe = dataclasses.replace(encoder.recipe, rows=rows.rows)
+        rate = learning_rate or recipe.learning_rate * (defaults.FINE_TUNE_RATE if warm_start else 1)
+        optimizer = LazyAdam(rate, dense_share=recipe.dense_share)
         trainee = _trainee(model, optimizer, kept_rate, strategy, asked_rate=learning_rate is not None)
 
     if model.name == "deep_light" and not any(isinstance(callback, Prune) for callback in callbacks):
         callbacks = [*callbacks, Prune(epochs=1e-9) if warm_start else Prune()]
     plan = Plan(
-        batch_size or defaults.batch_size(rows.rows, min(encoder.click_rates.values())),
+        batch_size or recipe.batch_size,
         epochs,
         patience,
         monitor,
@@ -153,6 +153,8 @@ def train(
         checkpoint = Checkpoint(checkpoint_dir, settings, writes=loop.stepper.is_chief)
     model.history = keras.callbacks.History()
     model.history.history = loop.run(checkpoint)
+    if epochs and trainee is not model:
+        recentre(model, rows, kept_rate)
     return model
 
 

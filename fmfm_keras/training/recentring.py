@@ -1,0 +1,33 @@
+"""The last step of training: a bias at which the predicted clicks are the observed ones."""
+
+import itertools
+
+import keras
+import numpy as np
+
+from fmfm_keras.data.store import RowStore
+from fmfm_keras.layers import ClickProbability
+from fmfm_keras.training.predicting import BATCH_SIZE, Scored, by_label
+
+_MOST_ROWS = 2_000_000
+
+
+def recentre(model: keras.Model, rows: RowStore, kept_rate: float) -> None:
+    """Fit each output's bias alone, on training rows that kept `kept_rate` of the negatives.
+
+    Dropout and averaging narrow the logits once training is over, which at a click rate of 1% lowers the mean
+    prediction by several percent. The ranking stays as it is.
+    """
+    heads = {id(layer.output): layer for layer in model.layers if isinstance(layer, ClickProbability)}
+    if not heads:
+        return
+    scored = Scored.of(model, itertools.islice(rows.batches(BATCH_SIZE), _MOST_ROWS // BATCH_SIZE))
+    for name, output in by_label(model, model.output).items():
+        probabilities = np.clip(scored.probabilities[name].astype(np.float64), 1e-9, 1 - 1e-9)
+        odds, clicks, shift = probabilities / (1 - probabilities) / kept_rate, scored.labels[name], 0.0
+        for _ in range(8):  # Newton's method
+            chances = 1 / (1 + np.exp(-shift) / odds)
+            slope = scored.weights @ (chances * (1 - chances))
+            shift += np.clip(scored.weights @ (clicks - chances) / slope, -1, 1)
+        if head := heads.get(id(output)):
+            head.bias.assign(head.bias.numpy() + shift)

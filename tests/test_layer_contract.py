@@ -1,0 +1,294 @@
+"""One contract for every layer. The oracles are loops over pairs in numpy, after each paper's equation."""
+
+import itertools
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from fmfm_keras import layers
+from tests.support import randomized
+
+DIM, IDS = 3, 5
+
+
+def pairs_of(x):
+    return list(itertools.combinations(range(len(x)), 2))
+
+
+# Each oracle scores one row: x has an entry for each field, and w is the layer's weights.
+def fm(x, w):
+    return sum(x[f] @ x[g] for f, g in pairs_of(x))
+
+
+def fwfm(x, w):
+    return sum(w[0][p] * (x[f] @ x[g]) for p, (f, g) in enumerate(pairs_of(x)))
+
+
+def fvfm(x, w):
+    return sum((w[0][p] * x[f]) @ x[g] for p, (f, g) in enumerate(pairs_of(x)))
+
+
+def fmfm(x, w, activation=lambda v: v):
+    total, start = 0, 0
+    for f, g in pairs_of(x):
+        matrix = w[0].ravel()[start : start + len(x[f]) * len(x[g])].reshape(len(x[g]), len(x[f]))
+        total, start = total + activation(matrix @ x[f]) @ x[g], start + matrix.size
+    return total
+
+
+def ffm(x, w):
+    return sum(x[f][g - 1] @ x[g][f] for f, g in pairs_of(x))
+
+
+def murmur(bits):
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        bits = (bits % 2**32 ^ bits % 2**32 >> shift) * factor % 2**32
+    return bits
+
+
+def poly2(ids, w):
+    hashes = [murmur(murmur(f + 1) + int(i)) for f, i in enumerate(ids)]
+    return sum(w[0][murmur(hashes[f] + 3 * hashes[g]) % len(w[0]), 0] for f, g in pairs_of(ids))
+
+
+def rows(ids, w):
+    return np.array([w[0][IDS * f + i] for f, i in enumerate(ids)])
+
+
+def mlp(x, w):
+    return np.maximum(np.maximum(np.concatenate(x) @ w[0] + w[1], 0) @ w[2] + w[3], 0) @ w[4]
+
+
+def cross(x, w):
+    first = x = np.concatenate(x)
+    for kernel, bias in zip(w[1:3], w[0]):
+        x = first * (x @ kernel + bias) + x if kernel.shape[1] > 1 else first * (x @ kernel) + bias + x
+    return x @ w[3]
+
+
+def softmax(scores):
+    return np.exp(scores) / np.exp(scores).sum()
+
+
+def autoint(x, w):
+    query, key, value, output, residual, last = w
+    x, mixed = np.array(x), []
+    for own in x:
+        heads = [
+            softmax(x @ key[:, h] @ (own @ query[:, h]) / np.sqrt(key.shape[2])) @ (x @ value[:, h]) @ output[h]
+            for h in range(len(output))
+        ]
+        mixed.append(np.maximum(sum(heads) + own @ residual, 0))
+    return np.concatenate(mixed) @ last
+
+
+def triples(x, w):
+    starts = np.cumsum([0, *map(len, x)])
+    u = np.array([v @ w[0][start : start + len(v)] for v, start in zip(x, starts)])
+    return sum(np.sum(u[f] * u[g] * u[g + 1 :]) for f, g in pairs_of(x))
+
+
+def attentive(x, w):
+    total = 0
+    for i, j in pairs_of(x):
+        t = x[i][:, :1] @ x[j][:, :1].T
+        total += (softmax(t.sum(axis=1)) @ x[i][:, 1:]) @ (softmax(t.sum(axis=0)) @ x[j][:, 1:])
+    return total
+
+
+@dataclass
+class Case:
+    make: Callable  # from the number of fields
+    oracle: Callable
+    takes: str = "equal"
+    fewest: int = 2
+
+    def inputs(self, fields, batch=3, dtype="float32"):
+        random = np.random.default_rng(fields)
+        if self.takes == "ids":
+            return random.integers(IDS, size=(batch, fields), dtype=np.int32)
+        if self.takes in ("mixed", "terms"):
+            dims = [1 + f % 4 * (self.takes == "mixed") for f in range(fields)]
+            return [random.normal(0, 0.5, (batch, dim)).astype(dtype) for dim in dims]
+        shape = {"equal": (DIM,), "aware": (fields - 1, DIM), "slots": (2, DIM)}[self.takes]
+        return random.normal(0, 0.5, (batch, fields, *shape)).astype(dtype)
+
+    def expected(self, x, weights):
+        listed = isinstance(x, list)
+        x = [part.astype(np.float64) for part in x] if listed else x.astype(np.float64 if x.ndim > 2 else int)
+        weights = [np.asarray(weight, np.float64) for weight in weights]
+        return np.array([np.ravel(self.oracle(list(row), weights)) for row in (zip(*x) if listed else x)])
+
+
+CASES = {
+    "FMInteraction": Case(lambda n: layers.FMInteraction(), fm),
+    "FieldWeightedInteraction": Case(lambda n: layers.FieldWeightedInteraction(), fwfm),
+    "FieldVectorInteraction": Case(lambda n: layers.FieldVectorInteraction(), fvfm),
+    "FieldMatrixInteraction": Case(lambda n: layers.FieldMatrixInteraction(), fmfm),
+    "FieldMatrixInteraction-mixed": Case(lambda n: layers.FieldMatrixInteraction(), fmfm, "mixed"),
+    "FieldMatrixInteraction-tanh": Case(
+        lambda n: layers.FieldMatrixInteraction(activation="tanh"), lambda x, w: fmfm(x, w, np.tanh)
+    ),
+    "FFMInteraction": Case(lambda n: layers.FFMInteraction(), ffm, "aware"),
+    "Poly2Interaction": Case(lambda n: layers.Poly2Interaction(97, l2=0.1), poly2, "ids"),
+    "FieldLinear": Case(lambda n: layers.FieldLinear(), lambda x, w: np.concatenate(x) @ w[0], "mixed"),
+    "FeatureLinear": Case(lambda n: layers.FeatureLinear([IDS] * n, l2=0.1), lambda x, w: rows(x, w).sum(), "ids"),
+    "FieldEmbedding": Case(lambda n: layers.FieldEmbedding([IDS] * n, DIM, l2=0.1), rows, "ids"),
+    "FieldAwareEmbedding": Case(lambda n: layers.FieldAwareEmbedding([IDS] * n, DIM), rows, "ids"),
+    "BagEmbedding": Case(
+        lambda n: layers.BagEmbedding([IDS] * n, DIM, 2), lambda x, w: np.append(rows(x, w), np.ones(len(x))), "ids"
+    ),
+    "MLP": Case(lambda n: layers.MLP((6, 4)), mlp),
+    "CrossNetwork": Case(lambda n: layers.CrossNetwork(), cross),
+    "CrossNetwork-vector": Case(lambda n: layers.CrossNetwork(kind="vector"), cross, "mixed"),
+    "FieldAttention": Case(lambda n: layers.FieldAttention(1, 2, 4), autoint),
+    "ThreeFieldInteraction": Case(lambda n: layers.ThreeFieldInteraction(4), triples, fewest=3),
+    "AttentiveFFMInteraction": Case(lambda n: layers.AttentiveFFMInteraction(1), attentive, "slots"),
+    "ClickProbability": Case(
+        lambda n: layers.ClickProbability(), lambda x, w: 1 / (1 + np.exp(-sum(x) - w[0])), "terms"
+    ),
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+@pytest.fixture
+def policy():
+    yield keras.config.set_dtype_policy
+    keras.config.set_dtype_policy("float32")
+
+
+def flat(outputs):
+    parts = [tf.reshape(part, (tf.shape(part)[0], -1)) for part in keras.tree.flatten(outputs)]
+    return tf.cast(tf.concat(parts, 1), tf.float64)
+
+
+def functional(layer, x):
+    inputs = keras.tree.map_structure(lambda part: keras.Input(part.shape[1:], dtype=str(part.dtype)), x)
+    return randomized(keras.Model(inputs, layer(inputs)), 0.3)
+
+
+def assert_scores(case, layer, x, outputs, tolerance=2e-5):
+    expected = case.expected(x, layer.get_weights())
+    np.testing.assert_allclose(flat(outputs), expected, rtol=0, atol=tolerance * max(1, np.abs(expected).max()))
+
+
+def assert_gradients(case, layer, x, tolerance, **compiled):
+    """Along a random direction for each input and each weight, against central differences of the oracle."""
+    random, weights = np.random.default_rng(0), layer.get_weights()
+    upstream = random.normal(size=case.expected(x, weights).shape)
+    tensors = keras.tree.map_structure(tf.constant, x)
+    watched = [] if case.takes == "ids" else keras.tree.flatten(tensors)
+
+    @tf.function(autograph=False, **compiled)
+    def gradients():
+        with tf.GradientTape() as tape:
+            tape.watch(watched)
+            total = tf.reduce_sum(flat(layer(tensors, training=True)) * upstream)
+        return list(map(tf.convert_to_tensor, tape.gradient(total, [*watched, *(w.value for w in layer.weights)])))
+
+    def total(values):
+        inputs = keras.tree.pack_sequence_as(x, values[: len(watched)]) if watched else x
+        return np.sum(case.expected(inputs, values[len(watched) :]) * upstream)
+
+    values = [np.asarray(value, np.float64) for value in (*watched, *weights)]
+    for i, gradient in enumerate(gradients()):
+        direction = random.normal(size=values[i].shape)
+        up, down = (total([*values[:i], values[i] + step * direction, *values[i + 1 :]]) for step in (1e-6, -1e-6))
+        slope = np.asarray(gradient, np.float64) * direction
+        assert slope.sum() == pytest.approx((up - down) / 2e-6, abs=tolerance * (1 + np.abs(slope).sum()))
+
+
+def test_every_public_layer_has_a_case():
+    assert {name.split("-")[0] for name in CASES} == set(layers.__all__)
+
+
+@pytest.mark.parametrize("fields", [2, 5, 200])
+def test_scores_at_any_size(case, fields):
+    fields = max(fields, case.fewest)
+    layer, x = case.make(fields), case.inputs(fields, batch=1 if fields != 5 else 4)
+    model = functional(layer, x)
+    assert keras.tree.flatten(model.output)[0].shape[0] is None
+    assert_scores(case, layer, x, model(x), 1e-4)
+    assert_scores(case, layer, x, model(x, training=True), 1e-4)
+    assert [part.shape[1:] for part in keras.tree.flatten(model(x))] == [part.shape[1:] for part in model.outputs]
+
+
+@pytest.mark.parametrize(
+    ("name", "jit", "tolerance"),
+    [
+        ("float64", False, 1e-7),
+        ("float32", True, 1e-5),
+        ("mixed_float16", False, 1e-2),
+        ("mixed_bfloat16", False, 5e-2),
+    ],
+)
+def test_scores_and_gradients_in_each_precision(case, name, jit, tolerance, policy):
+    policy(name)
+    layer, x = case.make(4), case.inputs(4, dtype="float64" if name == "float64" else "float32")
+    model = functional(layer, x)
+    assert {part.dtype for part in model.outputs} == {layer.compute_dtype}
+    assert_scores(case, layer, x, tf.function(model, jit_compile=jit, autograph=False)(x), tolerance)
+    assert_gradients(case, layer, x, tolerance, jit_compile=jit)
+
+
+def test_config_reload_and_export(case, tmp_path):
+    layer, x = case.make(4), case.inputs(4)
+    config = json.loads(json.dumps(layer.get_config()))
+    assert json.loads(json.dumps(type(layer).from_config(config).get_config())) == config
+    model = functional(layer, x)
+    model.save(tmp_path / "model.keras")
+    np.testing.assert_array_equal(flat(keras.saving.load_model(tmp_path / "model.keras")(x)), flat(model(x)))
+    model.export(tmp_path / "served", verbose=False)
+    served = tf.saved_model.load(tmp_path / "served")
+    assert_scores(case, layer, x, served.serve(x))
+
+
+@pytest.mark.parametrize("trainable", [True, False])
+def test_fit_in_a_subclass(case, trainable):
+    class Subclass(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.ours, self.head = case.make(4), keras.layers.Dense(1)
+
+        def call(self, x):
+            return self.head(tf.cast(flat(self.ours(x)), tf.float32))
+
+    model, x = Subclass(), case.inputs(4, batch=5)
+    model.ours.trainable = trainable
+    model(x)
+    before = randomized(model).ours.get_weights()
+    model.compile("sgd", "mse", jit_compile=trainable)
+    model.fit(x, np.arange(5.0), batch_size=5, verbose=0)
+    assert all(np.array_equal(old, new) != trainable for old, new in zip(before, model.ours.get_weights()))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, case in CASES.items()
+        if case.takes in ("equal", "aware", "slots", "ids") and name != "BagEmbedding"
+    ],
+)
+def test_sequential(name):
+    case = CASES[name]
+    layer, x = case.make(4), case.inputs(4)
+    model = randomized(keras.Sequential([keras.Input(x.shape[1:], dtype=str(x.dtype)), layer]))
+    assert_scores(case, layer, x, model(x))
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.takes == "equal"])
+def test_lists_are_taken_as_keras_embeddings_give_them(name):
+    case = CASES[name]
+    layer, x = case.make(4), case.inputs(4)
+    listed = [x[:, f : f + 1] if f % 2 else x[:, f] for f in range(4)]
+    assert_scores(case, layer, x, functional(layer, listed)(listed))

@@ -1,0 +1,135 @@
+"""The daily work: down-sampled negatives, warm starts and checkpoints."""
+
+import random
+import subprocess
+import sys
+import time
+
+import keras
+import numpy as np
+import pytest
+
+import fmfm_keras as fk
+from tests.support import EVERY_KIND, ROOT, every_kind, job, randomized, serve
+
+
+@pytest.fixture(scope="module")
+def rare():
+    """Two days of a log with 1% clicks, and rows to test on."""
+    return [fk.synthetic_log(400_000, seed, click_rate=0.01) for seed in range(3)]
+
+
+def assert_calibrated(probabilities, log):
+    assert np.mean(probabilities) == pytest.approx(log.probabilities[: len(probabilities)].mean(), rel=0.05)
+
+
+def down_sampled(log):
+    return log.table.filter((log.table["click"].to_numpy() > 0) | (np.random.default_rng(5).random(400_000) < 0.1))
+
+
+def test_negative_rate_stays_calibrated_everywhere(rare, tmp_path):
+    first, second, test = rare
+    fk.train(first.table, "click", negative_rate=0.1, verbose=False).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    small = fk.shrink(model, first.table, negative_rate=0.1, verbose=False)
+    warm = fk.train(second.table, warm_start=model, negative_rate=0.1, verbose=False)
+    for each in (model, small, warm):
+        assert_calibrated(fk.predict(each, test.table), test)
+    assert_calibrated(serve(job(fk.export(small, tmp_path / "served"), test.table[:20_000].to_pydict()))[0], test)
+
+
+def test_a_file_that_was_down_sampled_already(rare):
+    first, second, test = rare
+    model = fk.train(down_sampled(first), "click", sampled_rate=0.1, verbose=False)
+    for each in (model, fk.shrink(model, down_sampled(first), verbose=False)):
+        assert_calibrated(fk.predict(each, test.table), test)
+    whole, sampled = fk.evaluate(model, test.table), fk.evaluate(model, down_sampled(test), sampled_rate=0.1)
+    assert sampled == pytest.approx(whole, rel=0.02)
+    with pytest.raises(ValueError, match=r"sampled_rate=0.1, or sampled_rate=1"):
+        fk.train(second.table, warm_start=model)
+    with pytest.raises(ValueError, match="valid_sampled_rate"):
+        fk.train(down_sampled(first), "click", sampled_rate=0.1, valid=test.table)
+
+
+@pytest.mark.parametrize("name", ["fmfm", "ffm", "poly2", "wide_and_deep", "attentive_ffm"])
+def test_a_warm_start_predicts_as_yesterday_before_any_step(name, encoder):
+    yesterday = randomized(fk.models.BUILDERS[name](encoder), 0.1)
+    today = every_kind(400, seed=7, tokens=20)
+    today["user"] = [user for user in today["user"] if user != "u3"] * 2
+    today = {name: values[:400] for name, values in today.items()} | {"price": [100 * p for p in today["price"]]}
+    model = fk.train(today, warm_start=yesterday, epochs=0, verbose=False)
+    grown = fk.encoder_of(model)
+    assert {"u3", "u19"} <= set(grown.vocabulary("user").tokens.to_pylist())
+    assert grown.vocabulary("price").edges == encoder.vocabulary("price").edges
+    assert grown.schema == EVERY_KIND
+    np.testing.assert_allclose(fk.predict(model, every_kind(400)), fk.predict(yesterday, every_kind(400)), atol=1e-6)
+
+
+def test_absent_tokens_give_way_past_the_cap():
+    schema = fk.Schema([fk.Categorical("a", min_count=1)], "y")
+    old = fk.FieldEncoder.fit(schema, {"a": list("aaaabbbccd"), "y": [0, 1] * 5})
+    new = fk.FieldEncoder.fit(schema, {"a": list("xxxyyd"), "y": [0, 1] * 3}, previous=old, max_absent=2)
+    assert new.vocabulary("a").tokens.to_pylist() == list("abxdy")
+
+
+def test_on_a_drifting_log_a_warm_start_beats_today_alone(trained):
+    today, test = fk.synthetic_log(10_000, 1, day=1).table, fk.synthetic_log(30_000, 2, day=1).table
+    before = trained.get_weights()
+    warm, alone = fk.train(today, warm_start=trained, verbose=False), fk.train(today, "click", verbose=False)
+    aucs = [fk.evaluate(model, test)["auc"] for model in (warm, trained, alone)]
+    assert aucs[0] > aucs[1] > aucs[2] + 0.01
+    np.testing.assert_equal(trained.get_weights(), before)
+
+
+RUN = """
+import os, sys, numpy as np, fmfm_keras as fk
+fk.defaults.CHECKPOINT_SECONDS = 0.02
+if len(sys.argv) > 1:  # die with a checkpoint half written
+    saves, save = iter(range(5, -1, -1)), np.savez
+    def savez(file, **arrays):
+        save(file, **arrays)
+        if not next(saves):
+            file.truncate(1000)
+            os.kill(os.getpid(), 9)
+    np.savez = savez
+model = fk.train(fk.synthetic_log(8000).table, "click", model="deep_light", epochs=12, checkpoint_dir="run", verbose=False)
+model.save("done.keras")
+"""
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    path, delays = tmp_path / "run/checkpoint.npz", random.Random(0)
+    assert subprocess.run([sys.executable, "-c", RUN, "midway"], cwd=tmp_path).returncode == -9
+    for _ in range(3):
+        stamp = path.stat().st_mtime_ns
+        with subprocess.Popen([sys.executable, "-c", RUN], cwd=tmp_path) as process:
+            while path.stat().st_mtime_ns == stamp and process.poll() is None:
+                time.sleep(0.01)
+            time.sleep(0.4 * delays.random())
+            process.kill()
+        assert process.returncode == -9
+    subprocess.run([sys.executable, "-c", RUN], cwd=tmp_path, check=True)
+    unbroken = fk.train(fk.synthetic_log(8000).table, "click", model="deep_light", epochs=12, verbose=False)
+    np.testing.assert_equal(keras.saving.load_model(tmp_path / "done.keras").get_weights(), unbroken.get_weights())
+
+
+def test_a_checkpoint_refuses_other_settings_or_data(tmp_path):
+    def run(**changes):
+        return fk.train(
+            tmp_path / "log.csv", "click", **{"epochs": 1, "checkpoint_dir": tmp_path, "verbose": False} | changes
+        )
+
+    fk.synthetic_log(2000).write_csv(tmp_path / "log.csv")
+    np.testing.assert_equal(run().get_weights(), run().get_weights())
+    for change, named in [
+        ({"embedding_dim": 4}, "model"),
+        ({"learning_rate": 0.5}, "optimizer"),
+        ({"seed": 1}, "seed"),
+    ]:
+        with pytest.raises(ValueError, match=f"differs in: .*{named}"):
+            run(**change)
+    text = (tmp_path / "log.csv").read_text()
+    (tmp_path / "log.csv").write_text(text.replace("\n0,", "\n1,", 1))
+    with pytest.raises(ValueError, match=r"differs in: .*data"):
+        run()
