@@ -1,18 +1,12 @@
 """Every default that bears on accuracy. They were chosen on validation data, as one recipe for all."""
 
 import math
-import os
 from dataclasses import dataclass
 
-
-def _e(name, value):
-    return float(os.environ.get(name, value))
-
-
 # Features
-MIN_COUNT = int(_e("MINC", 2))
+MIN_COUNT = 2
 BUCKETS = 32
-UNKNOWN_RATE = _e("UNK", 0.005)  # the share of ids that training hides, so that each field's "unknown" is learned
+UNKNOWN_RATE = 0.005  # the share of ids that training hides, so that each field's "unknown" is learned
 
 # Models
 EMBEDDING_DIM = 16
@@ -20,7 +14,6 @@ FFM_DIM = 4
 HIDDEN_UNITS = (256, 128)
 HIDDEN_DROPOUT = 0.2
 HASH_SIZE = 1 << 20
-CROSS_L2 = 1e-3
 
 # Training
 EPOCHS = 100
@@ -47,6 +40,7 @@ class Recipe:
     rows: float
     fields: int
     click_rate: float
+    row_numbers: int = 1  # in the embeddings of one row of the data
 
     @property
     def evidence(self) -> float:
@@ -61,38 +55,42 @@ class Recipe:
     @property
     def embedding_scale(self) -> float:
         """The standard deviation that embeddings start with."""
-        return _e("STD", 0.05)
+        return 0.05
 
     @property
     def pair_gain(self) -> float:
         """What M starts as, in multiples of I."""
-        return _e("GAIN", 0.5) * self.evidence * min(10 / self.fields, 1) ** _e("GP", 0)
+        return 0.5 * self.evidence
 
     @property
     def l2(self) -> float:
         """The floor, for large data, is near the FmFM paper's 5e-6, and falls with the variance of the label."""
-        return max(_e("L2", 2) / (self.evidence * self.rows), 3e-6 * 4 * self.click_rate * (1 - self.click_rate))
+        return max(2 / (self.evidence * self.rows), 3e-6 * 4 * self.click_rate * (1 - self.click_rate))
 
     @property
     def linear_l2(self) -> float:
-        return _e("LL2", 0.5) / (self.evidence ** _e("LL2P", 1.5) * self.rows)
+        return 0.5 / (self.evidence**1.5 * self.rows)
+
+    @property
+    def cross_l2(self) -> float:
+        return 1e-3 / self.evidence**3
 
     @property
     def dropout(self) -> float:
-        return round(_e("D0", 0.4) + (_e("D1", 0.15) - _e("D0", 0.4)) * self.evidence, 2)
+        return round(0.4 - 0.25 * self.evidence, 2)
 
     @property
     def batch_size(self) -> int:
-        """About a hundred steps an epoch, until a larger batch would be no faster."""
-        return min(max(2 ** round(math.log2(self.rows / _e("STEPS", 100))), 64), 2048)
+        """About a hundred steps an epoch, until a larger batch is no faster or its embeddings outgrow the cache."""
+        return min(max(2 ** round(math.log2(min(self.rows / 100, 2e6 / self.row_numbers))), 64), 2048)
 
     @property
     def learning_rate(self) -> float:
         """Lower where a step is noisier (small batches, many fields), and where an epoch has many steps."""
         calm = self.batch_size / 2048 * min(10 / self.fields, 1)
-        return _e("LR", 0.03) * math.sqrt(calm) * min(150 * self.batch_size / self.rows, 1) ** (1 / 3)
+        return 0.03 * math.sqrt(calm) * min(150 * self.batch_size / self.rows, 1) ** (1 / 3)
 
     @property
     def dense_share(self) -> float:
         """Of the learning rate, for the weights that every row touches."""
-        return _e("DENSE", 0.75) * self.evidence
+        return 0.75 * self.evidence

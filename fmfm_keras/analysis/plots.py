@@ -47,7 +47,7 @@ def learning_curves(model: keras.Model) -> Any:
 
 
 def calibration(model: keras.Model, source: Source, bins: int = 20, *, sampled_rate: float = 1.0) -> Any:
-    """The observed against the predicted click rate, in bins of equally many rows. `sampled_rate` is as in `evaluate`."""
+    """The observed against the predicted click rate, in bins of equal size. `sampled_rate` is as in `evaluate`."""
     check_rates(sampled_rate=sampled_rate)
     scored, _ = score_source(model, source)
     figure, panels = _figure(4.5, 4.5, len(scored.labels))

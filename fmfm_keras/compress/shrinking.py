@@ -16,7 +16,7 @@ from fmfm_keras.models.cost import cost
 from fmfm_keras.models.structure import quadratic_structure
 from fmfm_keras.sources import Source, Stored
 from fmfm_keras.training.predicting import evaluate
-from fmfm_keras.training.train import seeded, train
+from fmfm_keras.training.train import recipe_of, seeded, train
 
 
 def shrink(
@@ -51,7 +51,7 @@ def shrink(
     options.setdefault("sampled_rate", holder_of(model).sampled_rate)
     if method == "project":
         project(large, small, bases)
-        rate = defaults.FINE_TUNE_RATE * encoder.recipe.learning_rate
+        rate = defaults.FINE_TUNE_RATE * recipe_of(small, encoder.totals.rows).learning_rate
         options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options
     return train(source, valid=valid, model=small, **options)
 

@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from fmfm_keras.layers import forms
 from fmfm_keras.layers.base import Tensor, is_list_of_shapes, register
 from fmfm_keras.layers.pairs import EmbeddingPairLayer
 
@@ -34,23 +35,19 @@ class FFMInteraction(EmbeddingPairLayer):
         return vectors, f * others + g - 1, g * others + f
 
     def _total(self, inputs: Tensor, training: bool) -> Tensor:
-        if not (training and self._all_pairs):
-            vectors, left, right = self._slots(inputs)
-            return ops.sum(ops.take(vectors, left, axis=1) * ops.take(vectors, right, axis=1), axis=(1, 2))[:, None]
         vectors, left, right = self._slots(inputs)
-        partner = np.empty(2 * len(left), np.int32)
-        partner[left], partner[right] = right, left
-
-        @ops.custom_gradient
-        def total(x: Tensor) -> tuple[Tensor, Any]:
-            y = ops.take(x, partner, axis=1)  # which is the gradient too
-            return 0.5 * ops.sum(x * y, axis=(1, 2))[:, None], lambda upstream: y * upstream[:, :, None]
-
-        return total(vectors)
+        if not (training and self._all_pairs):
+            return ops.sum(_products(vectors, left, right), axis=(1, 2))[:, None]
+        partners = np.empty(2 * len(left), np.int32)
+        partners[left], partners[right] = right, left
+        return forms.partner_dots(vectors, partners, training=True)
 
     def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
-        vectors, left, right = self._slots(inputs)
-        return ops.sum(ops.take(vectors, left, axis=1) * ops.take(vectors, right, axis=1), axis=2)
+        return ops.sum(_products(*self._slots(inputs)), axis=2)
 
     def flops(self) -> int:
         return len(self._pair_array) * (2 * self.dims[0] + 1)
+
+
+def _products(vectors: Tensor, left: np.ndarray, right: np.ndarray) -> Tensor:
+    return ops.take(vectors, left, axis=1) * ops.take(vectors, right, axis=1)

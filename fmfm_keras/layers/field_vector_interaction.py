@@ -31,7 +31,7 @@ class FieldVectorInteraction(QuadraticLayer, KernelLayer):
         self.kernel = self._add_kernel((len(self._pair_array), self.dims[0]))
 
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
-        return forms.coordinate_form(self._stacked(inputs), self.kernel, self._pair_array)
+        return forms.coordinate_form(self._stacked(inputs), self.kernel, self._pair_array, training)
 
     def pair_scores(self, inputs: Embeddings, training: bool = False) -> Tensor:
         scores, first = [], 0

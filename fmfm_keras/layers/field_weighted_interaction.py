@@ -31,7 +31,7 @@ class FieldWeightedInteraction(QuadraticLayer, KernelLayer):
         self.kernel = self._add_kernel((len(self._pair_array),))
 
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
-        return forms.coordinate_form(self._stacked(inputs), ops.expand_dims(self.kernel, 1), self._pair_array)
+        return forms.coordinate_form(self._stacked(inputs), ops.expand_dims(self.kernel, 1), self._pair_array, training)
 
     def pair_scores(self, inputs: Embeddings, training: bool = False) -> Tensor:
         return forms.pair_dots(self._stacked(inputs), self._pair_array) * self.kernel

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from keras import ops
@@ -27,8 +26,8 @@ class FMInteraction(QuadraticLayer):
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
         x = self._stacked(inputs)
         if self._all_pairs:
-            return _all_dots(x)
-        return forms.coordinate_form(x, ops.ones((len(self._pair_array), 1), x.dtype), self._pair_array)
+            return forms.all_dots(x, training=training)
+        return forms.coordinate_form(x, ops.ones((len(self._pair_array), 1), x.dtype), self._pair_array, training)
 
     def pair_scores(self, inputs: Embeddings, training: bool = False) -> Tensor:
         return forms.pair_dots(self._stacked(inputs), self._pair_array)
@@ -42,9 +41,3 @@ class FMInteraction(QuadraticLayer):
             if self._all_pairs
             else len(self._pair_array) * (2 * self.dims[0] + 1)
         )
-
-
-@ops.custom_gradient
-def _all_dots(x: Tensor) -> tuple[Tensor, Any]:
-    others = ops.sum(x, axis=1, keepdims=True) - x
-    return 0.5 * ops.sum(others * x, axis=(1, 2))[:, None], lambda upstream: others * upstream[:, :, None]

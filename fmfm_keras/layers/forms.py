@@ -1,7 +1,6 @@
 """Quadratic forms with hand-written gradients.
 
 With y = xS for a symmetric S, the score is ½ y·x and its gradient in x is y, which is at hand already.
-Each function takes its weights as arguments: a gradient that closed over them would not survive export.
 """
 
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from fmfm_keras.layers.base import Tensor
+from fmfm_keras.layers.fusing import Form, fused
 
 
 def row_dots(a: Tensor, b: Tensor) -> Tensor:
@@ -47,40 +47,62 @@ def panel_form(x: Tensor, panels: Sequence[Tensor]) -> Tensor:
     return total
 
 
-@ops.custom_gradient
-def dense_form(x: Tensor, *panels: Tensor) -> tuple[Tensor, Any]:
-    """`panel_form` for training: one full product serves the score and the gradient in x."""
+def _dense(x: Tensor, *panels: Tensor) -> tuple[Tensor, Tensor]:
     width = x.shape[1]
     lower = ops.concatenate([ops.pad(panel, [[width - panel.shape[0], 0], [0, 0]]) for panel in panels], axis=1)
     y = ops.matmul(x, lower + ops.transpose(lower))
-
-    def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-        scaled = pieces(x * upstream, [panel.shape[1] for panel in panels], axis=1)
-        tails = [x[:, width - panel.shape[0] :] for panel in panels]
-        return y * upstream, *(ops.matmul(ops.transpose(tail), part) for tail, part in zip(tails, scaled))
-
-    return 0.5 * row_dots(y, x), gradient
+    return 0.5 * row_dots(y, x), y
 
 
-@ops.custom_gradient
-def _coordinate_form(x: Tensor, symmetric: Tensor) -> tuple[Tensor, Any]:
+def _dense_back(upstream: Tensor, y: Tensor, x: Tensor, *panels: Tensor) -> list[Tensor]:
+    parts = pieces(x, [panel.shape[1] for panel in panels], axis=1)
+    scaled = [part * upstream for part in parts]
+    tiles = [[tf.matmul(below, own, transpose_a=True) for below in parts[i:]] for i, own in enumerate(scaled)]
+    return [y * upstream, *(ops.concatenate(column) for column in tiles)]
+
+
+dense_form = Form(_dense, _dense_back, fuse=False)
+"""`panel_form` for training: one full product serves the score and the gradient in x."""
+
+
+def _scored(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return 0.5 * ops.sum(y * x, axis=(1, 2))[:, None], y
+
+
+def _scaled(upstream: Tensor, y: Tensor, x: Tensor, *constants: Tensor) -> list[Any]:
+    return [y * upstream[:, :, None], *(None for _ in constants)]
+
+
+all_dots = Form(lambda x: _scored(x, ops.sum(x, axis=1, keepdims=True) - x), _scaled)
+"""Σ ⟨x_f, x_g⟩ over all pairs of the rows of x."""
+
+# XLA gathers short rows four times as fast as TensorFlow, but only by itself: fused with the sum it is far slower.
+_fused_take = fused(lambda x, places: tf.gather(x, places, axis=1))
+partner_dots = Form(lambda x, partners: _scored(x, _fused_take(x, partners)), _scaled, fuse=False)
+"""The same over the pairs that `partners` makes, which gives each row its one other. For training only."""
+
+
+def _coordinates(x: Tensor, symmetric: Tensor) -> tuple[Tensor, Tensor]:
+    return _scored(x, ops.transpose(ops.matmul(ops.transpose(x, (2, 0, 1)), symmetric), (1, 2, 0)))
+
+
+def _coordinates_back(upstream: Tensor, y: Tensor, x: Tensor, symmetric: Tensor) -> list[Tensor]:
     columns = ops.transpose(x, (2, 0, 1))  # (dim, batch, fields)
-    y = ops.transpose(ops.matmul(columns, symmetric), (1, 2, 0))
-
-    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        gram = ops.matmul(ops.swapaxes(columns, 1, 2), columns * upstream)
-        return y * upstream[:, :, None], 0.5 * gram
-
-    return 0.5 * ops.sum(y * x, axis=(1, 2))[:, None], gradient
+    return [y * upstream[:, :, None], 0.5 * tf.matmul(columns, columns * upstream, transpose_a=True)]
 
 
-def coordinate_form(x: Tensor, weights: Tensor, pairs: np.ndarray) -> Tensor:
+_coordinate_form = Form(_coordinates, _coordinates_back)
+
+
+def coordinate_form(x: Tensor, weights: Tensor, pairs: np.ndarray, training: bool) -> Tensor:
     """Σ over `pairs` and coordinates k of weights[pair, k] · x[f, k] · x[g, k]; `weights` may have one column."""
     _, fields, dim = x.shape
     sources = np.full((fields, fields), -1)
     sources[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
     upper = ops.reshape(ops.transpose(place(weights, sources.ravel())), (-1, fields, fields))
-    return _coordinate_form(x, ops.broadcast_to(upper + ops.swapaxes(upper, 1, 2), (dim, fields, fields)))
+    return _coordinate_form(
+        x, ops.broadcast_to(upper + ops.swapaxes(upper, 1, 2), (dim, fields, fields)), training=training
+    )
 
 
 def pair_dots(x: Tensor, pairs: np.ndarray) -> Tensor:

@@ -92,9 +92,11 @@ class Lookup:
             *("has id", tf.gather(culprits, field), "but its ids run from 0 to", tf.gather(sizes - 1, field)),
             "Encode the data with the encoder that the model was built on.",
         )
-        with tf.control_dependencies([require(~tf.reduce_any(bad_rows), *message)]):
-            ids = tf.cast(tf.identity(ids), tf.int32)
-        return ids, tf.where(bad_rows, np.nan, 1.0 if scale is None else tf.cast(scale, tf.float32))
+        require(~tf.reduce_any(bad_rows), *message)
+        # Nothing waits for the assertion, so two tables that read the same ids share the work on them.
+        return tf.cast(tf.where(bad, tf.zeros((), ids.dtype), ids), tf.int32), tf.where(
+            bad_rows, np.nan, 1.0 if scale is None else tf.cast(scale, tf.float32)
+        )
 
     def assemble(self, groups: Sequence[Group], rows: Sequence[Tensor], features: Features) -> Any:
         """The scaled rows of the groups as `(batch, fields, width)`, or for mixed widths a list of `(batch, width)`."""

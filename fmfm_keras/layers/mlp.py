@@ -4,6 +4,7 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults
+from fmfm_keras.layers import noise
 from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, check_counts, register
 
 
@@ -25,18 +26,20 @@ class MLP(TermLayer, KernelLayer):
         super().__init__(**kwargs)
         check_counts(self, **{f"units[{i}]": width for i, width in enumerate(units)})
         self.units, self.dropout = tuple(units), dropout
+        self.seed_generator = keras.random.SeedGenerator()
 
     def build(self, input_shape: Any) -> None:
         super().build(input_shape)
         widths = (sum(self.dims), *self.units)
         self.hidden = [self._dense(units, width, activation="relu") for units, width in zip(self.units, widths)]
-        self.drop = keras.layers.Dropout(self.dropout, dtype=self.dtype_policy)
         self.logit = self._dense(1, widths[-1], use_bias=False)
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
         x = self._flat(inputs)
         for layer in self.hidden:
-            x = self.drop(layer(x), training=training)
+            x = layer(x)
+            if training and self.dropout:
+                x = noise.dropout(x, self.dropout, noise.draw_seeds(1, self.seed_generator))
         return self.logit(x)
 
     def flops(self) -> int:

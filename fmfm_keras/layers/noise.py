@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor
+from fmfm_keras.layers.fusing import fused
 
 Tensors = Sequence[Tensor]
 
@@ -40,7 +42,16 @@ def _backward(
     ]
 
 
-_FUSED = [tf.function(step, jit_compile=True, autograph=False) for step in (_forward, _backward)]
+_FUSED = fused(_forward), fused(_backward)
+
+
+def draw_seeds(count: int, generator: keras.random.SeedGenerator) -> Tensor:
+    return tf.cast(keras.random.randint((count,), 0, 2**31 - 1, seed=generator), tf.uint32)
+
+
+def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
+    """Several times as fast as Keras's, which draws a random number for each place."""
+    return regularize([x], [tf.ones((), x.dtype)], [tf.zeros((), x.dtype)], seed, rate, fuse=True)[0][0]
 
 
 def regularize(

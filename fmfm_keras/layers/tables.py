@@ -140,7 +140,7 @@ class TableLayer(keras.layers.Layer):
         return self.finish(self.lookup.assemble(groups, rows, features))
 
     def _regularized(self, groups: Sequence[Any], batch: Tensor) -> list[Tensor]:
-        seeds = keras.random.randint((len(groups),), 0, 2**31 - 1, seed=self.seed_generator)
+        seeds = noise.draw_seeds(len(groups), self.seed_generator)
         outputs, penalties = [], []
         for listed in (False, True):  # the number of items in a batch varies, so lists are not compiled
             if part := [group for group in groups if (group.owners is not None) == listed]:
@@ -148,7 +148,7 @@ class TableLayer(keras.layers.Layer):
                     [self.read(group.width, group.places) for group in part],
                     [group.scale for group in part],
                     [self._penalty.at(group.width, group.places, self.variable_dtype) for group in part],
-                    tf.cast(seeds[len(outputs) :], tf.uint32),
+                    seeds[len(outputs) :],
                     self.dropout,
                     fuse=not listed,
                 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from fmfm_keras import defaults, layers
+from fmfm_keras import layers
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers.base import Embeddings, Tensor
 from fmfm_keras.layers.tables import Dims, TableLayer
@@ -76,7 +76,7 @@ class Parts:
         return INTERACTIONS[interaction](self.numbers(pairs), name="pairs", **options)(embeddings)
 
     def crosses(self, pairs: NamedPairs | None, hash_size: int, l2: float | None = None) -> Tensor:
-        l2 = defaults.CROSS_L2 if l2 is None else l2
+        l2 = self.recipe.cross_l2 if l2 is None else l2
         return layers.Poly2Interaction(hash_size, self.numbers(pairs), l2=l2, name="crosses")(self.features)
 
     def numbers(self, pairs: NamedPairs | None) -> list[list[int]] | None:

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor, register
+from fmfm_keras.layers.fusing import fused
 
 __all__ = ["LazyAdam"]
 
+_NARROW = range(4, 65)  # the widths of row that XLA sums faster than TensorFlow's own kernel
+_POWERS = 2 ** np.arange(25, dtype=np.int32)
 _DENSE_OPTIONS = ("weight_decay", "global_clipnorm", "clipvalue", "use_ema", "gradient_accumulation_steps")
 
 
@@ -79,10 +83,10 @@ class LazyAdam(keras.optimizers.Optimizer):
             )
             return
         rows, sums = _summed_by_row(gradient)
-        first = beta_1 * tf.gather(momentum, rows) + (1 - beta_1) * sums
-        second = beta_2 * tf.gather(velocity, rows) + (1 - beta_2) * tf.square(sums)
-        rate *= tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
-        moved = tf.gather(variable, rows) - rate * first / (tf.sqrt(second) + epsilon)
+        first, second, moved = (tf.gather(target, rows) for target in (momentum, velocity, variable))
+        first += (1 - beta_1) * (sums - first)
+        second += (1 - beta_2) * (tf.square(sums) - second)
+        moved -= rate * tf.sqrt(1 - beta_2**step) / (1 - beta_1**step) * first / (tf.sqrt(second) + epsilon)
         for target, values in ((momentum, first), (velocity, second), (variable, moved)):
             target.scatter_update(tf.IndexedSlices(values, rows))
 
@@ -93,4 +97,16 @@ class LazyAdam(keras.optimizers.Optimizer):
 
 def _summed_by_row(gradient: tf.IndexedSlices) -> tuple[Tensor, Tensor]:
     rows, places = tf.unique(gradient.indices)
-    return rows, tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+    if gradient.values.shape.rank != 2 or gradient.values.shape[1] not in _NARROW:
+        return rows, tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+    # Lists make the number of ids vary, so it is rounded up to one of 64 sizes an octave, each compiled once.
+    count = tf.size(places)
+    unit = tf.reduce_max(tf.where(count >= 64 * _POWERS, _POWERS, 1))
+    padding = [0, -count % unit]
+    sums = _fused_sums(tf.pad(gradient.values, [padding, [0, 0]]), tf.pad(places, [padding]))
+    return rows, sums[: tf.size(rows)]
+
+
+@fused
+def _fused_sums(values: Tensor, places: Tensor) -> Tensor:
+    return tf.math.unsorted_segment_sum(values, places, tf.size(places))

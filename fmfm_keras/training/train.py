@@ -16,6 +16,7 @@ from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.features.fields import Field
 from fmfm_keras.features.holder import holder_of
+from fmfm_keras.layers.tables import TableLayer
 from fmfm_keras.sources import Source
 from fmfm_keras.training import preparing
 from fmfm_keras.training.callbacks import Prune
@@ -120,7 +121,7 @@ def train(
             bias.assign(bias + math.log(kept_rate))  # it started at the click rate of the kept rows
         assert isinstance(model, keras.Model)
         holder_of(model).sampled_rate = sampled_rate
-        recipe = dataclasses.replace(encoder.recipe, rows=rows.rows)
+        recipe = recipe_of(model, rows.rows)
         rate = learning_rate or recipe.learning_rate * (defaults.FINE_TUNE_RATE if warm_start else 1)
         optimizer = LazyAdam(rate, dense_share=recipe.dense_share)
         trainee = _trainee(model, optimizer, kept_rate, strategy, asked_rate=learning_rate is not None)
@@ -156,6 +157,12 @@ def train(
     if epochs and trainee is not model:
         recentre(model, rows, kept_rate)
     return model
+
+
+def recipe_of(model: keras.Model, rows: float) -> defaults.Recipe:
+    tables = [layer for layer in model.layers if isinstance(layer, TableLayer)]
+    numbers = sum(layer.lookup.widths[spec.vocabulary] for layer in tables for spec in layer.layout.fields)
+    return dataclasses.replace(encoder_of(model).recipe, rows=rows, row_numbers=max(numbers, 1))
 
 
 def _given_model(model: Any, warm_start: keras.Model | None, options: dict[str, Any]) -> keras.Model | None:

@@ -1,0 +1,110 @@
+"""DeepCTR and xLearn, each in its own environment, on the same cores, rows and sizes."""
+
+import json
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+import fmfm_keras as fk
+from benchmarks.builders import SHRUNK_DIMS
+from benchmarks.tools import CRITEO, fit_rate, print_table, scoring_rate, seconds
+
+SCRIPTS = Path(__file__).parent / "peer_scripts"
+ROWS, TARGET_AUC = 200_000, 0.975
+
+
+def against_deepctr(python: str, folder: Path):
+    np.savez(folder / "ids.npz", sizes=CRITEO.sizes, ids=CRITEO.ids(4096), labels=np.arange(4096) % 4 == 0)
+    for name in ("fmfm", "fwfm", "deep_fm"):
+        command = [python, SCRIPTS / "run_deepctr.py", name, folder / "ids.npz"]
+        theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-2:]
+        model = fk.models.BUILDERS[name](CRITEO.encoder)
+        for task, ours, rate in zip(
+            ("training", "scoring"), (fit_rate(model, CRITEO)[0], scoring_rate(model, CRITEO)), theirs
+        ):
+            yield f"`{name}`, {task}", ours, "DeepCTR", float(rate), ours / float(rate)
+
+
+def write_libffm(path: Path, labels, ids: np.ndarray) -> None:
+    """`ids` are distinct across the fields."""
+    cells = [
+        pc.binary_join_element_wise(str(f), pa.array(part).cast(pa.string()), "1", ":") for f, part in enumerate(ids.T)
+    ]
+    lines = pc.binary_join_element_wise(pa.array(labels).cast(pa.string()), *cells, " ")
+    pyarrow.csv.write_csv(pa.table([lines], ["line"]), path, pyarrow.csv.WriteOptions(False, quoting_style="none"))
+
+
+def xlearn(python: str, parameters: dict, *paths: Path) -> tuple[np.ndarray, float]:
+    """A row of figures for each epoch, ending in its seconds, and the seconds that it took to read."""
+    command = [python, SCRIPTS / "run_xlearn.py", json.dumps(parameters), *paths]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True, cwd=paths[0].parent).stdout
+    printed = re.sub(r"\x1b\[[\d;]*m", "", printed)
+    epochs = [line.split() for line in re.findall(r"%\s*\](.*)", printed)]
+    return np.array(epochs, float), float(re.search(r"reading problem: ([\d.]+)", printed)[1])
+
+
+def against_xlearn(python: str, folder: Path):
+    offsets = np.cumsum(CRITEO.sizes) - CRITEO.sizes
+    write_libffm(folder / "a.ffm", (np.arange(ROWS) % 4 == 0).astype(int), CRITEO.ids(ROWS) + offsets)
+    theirs = ROWS / np.median(xlearn(python, {"k": 4, "epoch": 4}, folder / "a.ffm")[0][:, -1])
+    models = {
+        "`fmfm`, mean size 8": fk.models.fmfm(CRITEO.encoder, SHRUNK_DIMS),
+        "`ffm`, k=4": fk.models.ffm(CRITEO.encoder, 4),
+    }
+    for name, model in models.items():
+        ours = fit_rate(model, CRITEO)[0]
+        yield f"{name}, training", ours, "xLearn's FFM, k=4", theirs, ours / theirs
+
+
+def race(python: str, frappe: Path, folder: Path):
+    """From the raw files, without the imports. xLearn gets the best of four settings."""
+
+    def convert() -> None:
+        tables = [pyarrow.csv.read_csv(frappe / f"{name}.csv") for name in ("train", "valid")]
+        both = pa.concat_tables(tables).combine_chunks().to_batches()[0]
+        codes = [column.dictionary_encode() for column in both.drop_columns("label").columns]
+        sizes = [len(column.dictionary) for column in codes]
+        ids, cut = np.stack([column.indices for column in codes], 1) + (np.cumsum(sizes) - sizes), len(tables[0])
+        write_libffm(folder / "train.ffm", both["label"][:cut], ids[:cut])
+        write_libffm(folder / "valid.ffm", both["label"][cut:], ids[cut:])
+
+    converting, times = seconds(convert), []
+    for k, rate in ((4, 0.2), (4, 1.0), (16, 0.2), (16, 1.0)):
+        parameters = {"k": k, "lr": rate, "lambda": 2e-6, "epoch": 25, "metric": "auc"}
+        epochs, reading = xlearn(python, parameters, folder / "train.ffm", folder / "valid.ffm")
+        times += [converting + reading + spent for spent in np.cumsum(epochs[:, -1])[epochs[:, -2] >= TARGET_AUC]]
+    reached, start = [], time.perf_counter()
+
+    def watch(epoch, logs) -> None:
+        if logs["val_auc"] >= TARGET_AUC:
+            reached.append(time.perf_counter() - start)
+            callback.model.stop_training = True
+
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=watch)
+    fk.train(frappe / "train.csv", "label", valid=frappe / "valid.csv", callbacks=[callback], verbose=False)
+    theirs = min(times, default=np.nan)
+    yield f"Frappe to AUC {TARGET_AUC}, seconds", reached[0], "xLearn's FFM", theirs, reached[0] / theirs
+
+
+def rows(arguments, folder: Path):
+    if arguments.xlearn and arguments.data:  # first, so that nothing of ours is warm
+        yield from race(arguments.xlearn, arguments.data / "frappe", folder)
+    if arguments.xlearn:
+        yield from against_xlearn(arguments.xlearn, folder)
+    if arguments.deepctr:
+        yield from against_deepctr(arguments.deepctr, folder)
+
+
+def run(arguments) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        print_table(
+            "Rows a second at Criteo shape", ["What", "Ours", "Peer", "Theirs", "Ratio"], rows(arguments, Path(folder))
+        )
