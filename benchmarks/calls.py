@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -45,17 +47,23 @@ def calls(shape: Shape, rows: int, listed: bool, folder: Path) -> dict[str, str]
     return {name: "{0:.2g} s, {2:,.0f} MB".format(*measured(step)) for name, step in steps.items()}
 
 
+def builder_calls(name: str, shape: Shape, table) -> tuple:
+    start = time.perf_counter()
+    model = fk.train(table, schema=shape.schema, model=name, epochs=1, verbose=False)
+    training = time.perf_counter() - start
+    with tempfile.TemporaryDirectory() as folder:
+        rest = [
+            partial(fk.predict, model, table),
+            partial(fk.evaluate, model, table),
+            partial(fk.export, model, folder),
+        ]
+        return name, training, *map(seconds, rest)
+
+
 def builders():
     shape = Shape(20, 50_000)
-    table = shape.table(100_000)
-    for name in fk.models.BUILDERS:
-        made = []
-        training = seconds(
-            lambda: made.append(fk.train(table, schema=shape.schema, model=name, epochs=1, verbose=False))
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            rest = [(fk.predict, table), (fk.evaluate, table), (fk.export, folder)]
-            yield name, training, *(seconds(lambda: call(made[0], argument)) for call, argument in rest)  # noqa: B023
+    table = shape.table(50_000)
+    return (builder_calls(name, shape, table) for name in fk.models.BUILDERS)
 
 
 def imports():
@@ -76,7 +84,7 @@ def run(arguments) -> None:
     rows = ((name, *(result[name] for result in results)) for name in results[0])
     print_table("FmFM from a CSV file: time, and memory added at the peak", ["Call", *CASES], rows)
     print_table(
-        "Seconds for 100,000 rows of 20 fields",
+        "Seconds for 50,000 rows of 20 fields",
         ["Builder", "`train`, one epoch", "`predict`", "`evaluate`", "`export`"],
         builders(),
     )

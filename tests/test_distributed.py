@@ -26,7 +26,8 @@ def watched(self, table):
     seen.extend(tensor.numpy() for tensor in tensors if tensor.shape.rank == 1)
     return tensors
 Stepper.prepare = watched
-model = fk.train("shard*.csv", "click", valid="valid.csv", weight="mark", epochs=6, strategy=strategy, verbose=False, checkpoint_dir="run")
+options = dict(valid="valid.csv", weight="mark", epochs=6, verbose=False, checkpoint_dir="run")
+model = fk.train("shard*.csv", "click", strategy=strategy, **options)
 probabilities = fk.predict(model, "valid.csv")
 fk.export(model, "served")
 np.savez(sys.argv[1], *model.get_weights(), seen=np.concatenate(seen), auc=fk.evaluate(model, "valid.csv")["auc"])

@@ -92,7 +92,8 @@ if len(sys.argv) > 1:  # die with a checkpoint half written
             file.truncate(1000)
             os.kill(os.getpid(), 9)
     np.savez = savez
-model = fk.train(fk.synthetic_log(8000).table, "click", model="deep_light", epochs=12, checkpoint_dir="run", verbose=False)
+table = fk.synthetic_log(8000).table
+model = fk.train(table, "click", model="deep_light", epochs=12, checkpoint_dir="run", verbose=False)
 model.save("done.keras")
 """
 

@@ -39,12 +39,8 @@ def place(rows: Tensor, sources: np.ndarray) -> Tensor:
 
 def panel_form(x: Tensor, panels: Sequence[Tensor]) -> Tensor:
     """xᵀLx for a block lower triangular L, given as column panels without the zeros above them."""
-    total, start = None, 0
-    for panel in panels:
-        stop = start + panel.shape[1]
-        part = row_dots(ops.matmul(x[:, start:] if start else x, panel), x[:, start:stop])
-        total, start = part if total is None else total + part, stop
-    return total
+    products = [ops.matmul(x[:, x.shape[1] - panel.shape[0] :], panel) for panel in panels]
+    return row_dots(ops.concatenate(products, axis=1), x)
 
 
 def _dense(x: Tensor, *panels: Tensor) -> tuple[Tensor, Tensor]:

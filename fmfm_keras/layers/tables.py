@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fmfm_keras import limits
+from fmfm_keras import allocator, limits
 from fmfm_keras.features.layout import Features, FieldLayout
 from fmfm_keras.layers import noise
 from fmfm_keras.layers.base import Tensor
@@ -93,6 +93,7 @@ class TableLayer(keras.layers.Layer):
                 f"{type(self).__name__} takes the features of encoder.inputs(), or ids of shape (batch, {count}), "
                 f'got {input_shape}. Write keras.Input(({count},), dtype="int32").'
             )
+        allocator.keep_freed_memory()
         self.tables = [
             self.add_weight(
                 name=f"table{width}",

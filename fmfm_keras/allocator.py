@@ -1,0 +1,23 @@
+"""One setting of the C library's allocator, which can halve the time of a training step."""
+
+import ctypes
+import functools
+import os
+import platform
+
+_TOP_PAD, _MMAP_THRESHOLD = -2, -3  # from glibc's malloc.h
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have glibc keep up to 64 MB of freed memory in each heap, unless the user has tuned it.
+
+    Otherwise it can hand a step's tensors back to the kernel, and fault them in again page by page in the next.
+    """
+    tuned = any(
+        name.startswith(("MALLOC_TOP_PAD", "MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")) for name in os.environ
+    )
+    if platform.libc_ver()[0] == "glibc" and not tuned:
+        library = ctypes.CDLL(None)
+        library.mallopt(_TOP_PAD, 64 << 20)
+        library.mallopt(_MMAP_THRESHOLD, 32 << 20)  # which would stop adapting once the other is set

@@ -1,0 +1,88 @@
+import importlib.util
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fmfm_keras as fk
+from tests.support import ROOT, job, python, serve
+
+
+def example(name, *arguments, **options):
+    return python(ROOT / "examples" / f"{name}.py", *arguments, timeout=900, **options).stdout
+
+
+def aucs(printed):
+    return [float(auc) for auc in re.findall(r"AUC (0\.\d+)", printed)]
+
+
+def test_quick_start(tmp_path):
+    printed = example("quick_start", "--rows", 100_000, "--export", tmp_path)
+    ours, truth = map(float, re.search(r"Test AUC (\S+); the true probabilities have (\S+)", printed).groups())
+    assert 0.77 < ours < truth
+    assert re.search(r"'price': [\d.]+} -> probability 0\.\d+", printed)
+
+
+def test_quick_start_on_a_users_file(tmp_path):
+    frame = fk.synthetic_log(5000).table.to_pandas().rename(columns={"user": "User ID", "click": "Clicked"})
+    frame.to_csv(tmp_path / "mine.csv", sep=";", decimal=",")
+    printed = example("quick_start", tmp_path / "mine.csv", "Clicked", "--export", tmp_path / "served")
+    assert "Numeric('price')" in printed
+    assert "-> probability 0." in printed
+
+
+def test_own_model():
+    alone, with_pairs = aucs(example("own_model"))
+    assert with_pairs > max(alone, 0.85)
+
+
+def test_two_outputs(tmp_path):
+    click, conversion = aucs(example("two_outputs", tmp_path))
+    assert min(click, conversion) > 0.68
+    rows = fk.synthetic_log(500).table.to_pydict()
+    clicks, conversions = serve(*(job(tmp_path / "1", rows, output=name) for name in ("click", "conversion")))
+    assert conversions.mean() < 0.6 * clicks.mean()
+
+
+def test_builders_with_fit():
+    linear, *others = aucs(example("builders_with_fit"))
+    assert len(others) == 4
+    assert min(others) > linear > 0.65
+
+
+def test_two_workers():
+    first, second = aucs(example("two_workers"))
+    assert first == second > 0.68
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tensorflow_io"), reason="needs the [tfio] extra")
+def test_avro():
+    printed = example("avro")
+    assert aucs(printed)[0] > 0.68
+    assert "predicts as from the table: True" in printed
+
+
+@pytest.mark.parametrize("name", ["criteo", "avazu"])
+def test_the_papers_runs_on_files_in_the_original_layout(name, tmp_path):
+    random, schema = np.random.default_rng(0), getattr(fk.Schema, name)()
+    frame = pd.DataFrame({column: random.integers(9, size=3000).astype(str) for column in schema.input_columns})
+    frame = frame.mask(random.random(frame.shape) < 0.1)
+    frame.insert(0, schema.label, (frame["C1"] < "4").astype(int))
+    if name == "criteo":
+        frame.to_csv(path := tmp_path / "train.txt", sep="\t", header=False, index=False)
+    else:
+        frame["hour"] = 14102100 + random.integers(24, size=3000)
+        frame.to_csv(path := tmp_path / "train.gz", index_label="id")
+    found = re.findall(r"(?:FmFM|shrunk): AUC ([\d.]+)", example(name, path))
+    assert [float(auc) > 0.99 for auc in found] == [True, True]
+
+
+def test_compare_models(tmp_path):
+    fk.synthetic_log(20_000).write_csv(tmp_path / "log.csv")
+    names = ["lr", "fmfm, shrunk", "fmfm, order 3", "dcn"]
+    printed = example("compare_models", "log.csv", "--label", "click", "--epochs", 3, "--models", *names, cwd=tmp_path)
+    rows = [line.strip("| ").split(" | ") for line in printed.splitlines()[2:6]]
+    assert [row[0] for row in rows] == names
+    assert all(float(row[1]) > float(row[2]) > 0.6 for row in rows)
+    assert (tmp_path / "auc_against_flops.png").read_bytes().startswith(b"\x89PNG")
