@@ -1,4 +1,4 @@
-"""An Avro file as a source, through tensorflow-io. It needs the [tfio] extra, and so TensorFlow 2.16 or 2.17."""
+"""An Avro file as a source, through tensorflow-io. It needs the [tfio] extra, and so TensorFlow 2.16.1."""
 
 import json
 import tempfile

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import fmfm_keras as fk
@@ -54,6 +55,11 @@ def every_kind(rows, seed=0, tokens=12):
         "views": gaps(random.geometric(0.02, size=rows).astype(float).tolist(), np.nan),
         "score": gaps(random.normal(3, 2, size=rows).round(3).tolist(), np.nan),
     }
+
+
+def serialized_example(features):
+    messages = {name: tf.train.Feature(**feature) for name, feature in features.items()}
+    return tf.train.Example(features=tf.train.Features(feature=messages)).SerializeToString()
 
 
 def randomized(model, scale=0.2, seed=0):

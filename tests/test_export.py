@@ -10,7 +10,17 @@ import tensorflow as tf
 
 import fmfm_keras as fk
 from fmfm_keras.serving import versions
-from tests.support import EVERY_KIND, every_kind, job, meta_graph, op_types, python, randomized, serve
+from tests.support import (
+    EVERY_KIND,
+    every_kind,
+    job,
+    meta_graph,
+    op_types,
+    python,
+    randomized,
+    serialized_example,
+    serve,
+)
 
 CONTEXT = ["user", "history", "when", "views"]
 MIXED = {"user": 5, "history": 3, "item": 3, "price": 2, "when": 4, "ip": 6, "tags": 5, "views": 2, "score": 1}
@@ -37,7 +47,7 @@ def as_examples(columns):
 
     rows = (dict(zip(columns, values)) for values in zip(*columns.values()))
     features = ({name: feature(name, v) for name, v in row.items() if v == v and v != ""} for row in rows)
-    return [tf.train.Example(features={"feature": row}).SerializeToString() for row in features]
+    return [serialized_example(row) for row in features]
 
 
 def assert_serves_as_predict(model, folder, requests, tolerance=1e-5):
@@ -200,9 +210,9 @@ def test_bad_requests_name_the_column(encoder, requests, tmp_path):
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
             loaded.signatures["serving_default"](**{name: tf.constant(v) for name, v in (row | change).items()})
-    example = tf.train.Example(features={"feature": {"user": {"bytes_list": {"value": [b"u1", b"u2"]}}}})
+    example = serialized_example({"user": {"bytes_list": {"value": [b"u1", b"u2"]}}})
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"Several values.*user"):
-        loaded.signatures["classify"](tf.constant([example.SerializeToString()]))
+        loaded.signatures["classify"](tf.constant([example]))
     empty = loaded.signatures["classify"](tf.constant([b""]))
     assert empty["classes"].numpy().tolist() == [[b"0", b"1"]]
 

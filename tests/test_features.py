@@ -169,3 +169,33 @@ def test_schemas_and_encoders_are_stored_readably(encoder, requests, tmp_path):
 def test_wrong_schemas(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("ctr_7_day", lambda i: f"0.{i + 100}", fk.Numeric("ctr_7_day")),
+        ("x", lambda i: f"20240517T09{i % 60:02}{i // 60:02}Z", fk.Timestamp("x")),
+        ("x", lambda i: f"Fri May 17 09:{i % 60:02}:{i // 60:02} 2024", fk.Timestamp("x")),
+        (
+            "x",
+            lambda i: f"17/May/2024:09:{i % 60:02}:{i // 60:02} +0000",
+            fk.Timestamp("x", format="%d/%b/%Y:%H:%M:%S %z"),
+        ),
+        ("x", lambda i: f"{1 + i % 28}/05/2024", fk.Timestamp("x", format="%d/%m/%Y")),
+        ("x", lambda i: f"promo-2024-05-{10 + i % 9}", fk.Categorical("x")),
+        ("x", lambda i: f"{100 + i},205,317", fk.MultiValued("x", separator=",")),
+        ("store_num", lambda i: str(i % 90), fk.Categorical("store_num")),
+    ],
+)
+def test_inference_of_columns_that_look_like_another_kind(name, value, expected):
+    columns = {"y": [0, 1] * 150, name: list(map(value, range(300)))}
+    schema = fk.Schema.infer(columns, "y")
+    assert schema.fields == (expected,)
+    assert fk.FieldEncoder.fit(schema, columns).totals.rows == 300
+
+
+def test_a_column_that_a_timestamp_repeats_is_dropped_with_its_reason():
+    schema = fk.Schema.infer({"y": [0, 1], "at": ["2024-01-01", "2024-01-02"], "at_hour": [0, 0]}, "y")
+    assert schema.fields == (fk.Timestamp("at"),)
+    assert "rename the column" in str(schema)

@@ -19,7 +19,7 @@ import tensorflow as tf
 
 import fmfm_keras as fk
 from fmfm_keras.sources import spool
-from tests.support import ids_of, randomized
+from tests.support import ids_of, randomized, serialized_example
 
 SCHEMA = fk.Schema(
     [
@@ -104,7 +104,7 @@ def tfrecord(folder):
     with tf.io.TFRecordWriter(str(folder / "a.tfrecord")) as writer:
         for row in TYPED.to_pylist():
             features = {name: feature(name, value) for name, value in row.items() if value is not None}
-            writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+            writer.write(serialized_example(features))
     return folder / "a.tfrecord"
 
 
@@ -311,3 +311,33 @@ def test_a_file_is_parsed_once_into_a_private_folder_and_again_when_it_changes(c
     written(path, TEXT + TEXT.splitlines()[-1])
     assert [len(labels) for _, labels in data] == [5]
     assert not folder.exists()
+
+
+@pytest.mark.parametrize("spelling", ["1.2345678901234568E18", "9007199254740994.0", "1.2e+18"])
+def test_other_spellings_of_inexact_ids_are_refused(spelling, tmp_path):
+    with pytest.raises(fk.DataError, match="too large to be exact"):
+        fk.FieldEncoder.fit(SCHEMA, written(tmp_path / "a.csv", TEXT.replace("9223372036854775806", spelling)))
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "tfrecord"])
+def test_a_key_that_one_shard_lacks_and_another_has_late(ending, tmp_path):
+    plain, rare = [{"y": "0"}, {"y": "1"}] * 200, [{"y": "1", "coupon": "c"}] * 30
+    for name, rows in {"a": plain, "b": plain + rare}.items():
+        if ending == "jsonl":
+            written(tmp_path / f"{name}.jsonl", "\n".join(map(json.dumps, rows)))
+            continue
+        with tf.io.TFRecordWriter(str(tmp_path / f"{name}.tfrecord")) as writer:
+            for row in rows:
+                features = {key: {"bytes_list": {"value": [value.encode()]}} for key, value in row.items()}
+                writer.write(serialized_example(features))
+    schema = fk.Schema.infer(tmp_path, "y")
+    assert fk.FieldEncoder.fit(schema, tmp_path).vocabulary("coupon").counts.tolist() == [0, 800, 30]
+    with pytest.raises(fk.DataError, match='no column "coupon"'):
+        fk.FieldEncoder.fit(schema, tmp_path / f"a.{ending}")
+
+
+def test_one_hive_partition_by_its_own_path(clean, tmp_path):
+    path, model = clean
+    np.testing.assert_allclose(
+        fk.predict(model, hive(tmp_path) / "row=2/agent=1e5"), fk.predict(model, path)[2:3], atol=1e-7
+    )

@@ -40,7 +40,7 @@ def test_early_stopping_restores_the_best_weights(log, test_log):
     model = quick(log.table[:3000], valid=test_log.table, epochs=50, patience=2, l2=0.0, dropout=0.0)
     history = model.history.history["val_auc"]
     assert np.argmax(history) < len(history) - 1 < 49
-    assert fk.evaluate(model, test_log.table)["auc"] == max(history)
+    assert fk.evaluate(model, test_log.table)["auc"] == pytest.approx(max(history), abs=1e-6)  # its bias has moved
 
 
 def test_the_same_seed_gives_the_same_model_from_a_file_or_a_table(log, tmp_path):
@@ -107,11 +107,12 @@ def test_keras_callbacks(log, tmp_path):
         keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 / (epoch + 1)),
         keras.callbacks.EarlyStopping("val_auc", min_delta=1, patience=1),
     ]
-    history = quick(log.table[:3000], epochs=9, callbacks=callbacks).history.history
+    history = quick(log.table[:3000], valid=log.table[-3000:], epochs=9, callbacks=callbacks).history.history
     assert history["learning_rate"][0] == pytest.approx(0.01)
     assert len(history["loss"]) == len((tmp_path / "log.csv").read_text().split()) - 1 == 2
     assert any(b"epoch_auc" in path.read_bytes() for path in (tmp_path / "board/validation").iterdir())
-    assert fk.evaluate(keras.saving.load_model(tmp_path / "best.keras"), log.table[:3000])["auc"] > 0.6
+    saved = keras.saving.load_model(tmp_path / "best.keras")
+    assert fk.evaluate(saved, log.table[-3000:])["log_loss"] == min(history["val_loss"])
 
 
 def test_large_data_is_validated_within_an_epoch(log, monkeypatch):

@@ -103,7 +103,7 @@ def _splitter(structure: Structure, layout: FieldLayout) -> tuple[float, Callabl
             terms = [
                 term for term in (structure.field_linear, pairs) if term and not isinstance(term, Poly2Interaction)
             ]
-            at_mean = sum(term(means) for term in terms)
+            at_mean = tf.add_n([term(means) for term in terms])
         slopes = tf.nest.map_structure(tf.convert_to_tensor, tape.gradient(at_mean, means))
         bias += float(at_mean[0, 0])
 

@@ -31,4 +31,4 @@ def pair_information(encoder: FieldEncoder, table: pa.RecordBatch) -> np.ndarray
 
 def _entropy_given(cells: np.ndarray, labels: np.ndarray) -> float:
     rows, clicks = np.bincount(cells), np.bincount(cells, labels)
-    return -sum(part @ np.log(np.maximum(part, 1) / rows) for part in (clicks, rows - clicks)) / len(cells)
+    return -sum(float(part @ np.log(np.maximum(part, 1) / rows)) for part in (clicks, rows - clicks)) / len(cells)

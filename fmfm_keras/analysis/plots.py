@@ -85,7 +85,7 @@ def pair_heatmaps(model: keras.Model, source: Source) -> Any:
     figure, panels = _figure(side + 0.6, side, len(maps))
     labels = [name if len(name) <= 24 else f"{name[:11]}…{name[-12:]}" for name in names]
     for axes, (title, values) in zip(panels, maps.items()):
-        image = axes.imshow(np.ma.masked_where(np.eye(len(names)), values), vmin=0, cmap="viridis")
+        image = axes.imshow(np.ma.masked_where(np.eye(len(names), dtype=bool), values), vmin=0, cmap="viridis")
         axes.set_xticks(range(len(names)), labels, rotation=90, fontsize=8, parse_math=False)
         axes.set_yticks(range(len(names)), labels, fontsize=8, parse_math=False)
         axes.set_title(title)

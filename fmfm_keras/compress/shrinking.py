@@ -1,6 +1,7 @@
 """`shrink`: the same model with a size for each field."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -15,6 +16,7 @@ from fmfm_keras.features.holder import encoder_of, holder_of
 from fmfm_keras.models.cost import cost
 from fmfm_keras.models.structure import quadratic_structure
 from fmfm_keras.sources import Source, Stored
+from fmfm_keras.training.checkpoint import digest_of_weights
 from fmfm_keras.training.predicting import evaluate
 from fmfm_keras.training.train import recipe_of, seeded, train
 
@@ -33,7 +35,7 @@ def shrink(
     Args:
         model: A trained `fm`, `fwfm`, `fvfm` or `fmfm`.
         source: The data that it was trained on, down-sampled as it was then unless `sampled_rate` says otherwise.
-        valid: The validation data.
+        valid: The validation data that it was trained with, if any. Else the same rows are held out as then.
         variance: The share of each field's variance to keep.
         method: "project" weighs each embedding by its count, projects the model and fine-tunes it briefly.
             "paper" weighs all alike and trains again from the start.
@@ -45,14 +47,16 @@ def shrink(
             f'variance must be a share in (0, 1], such as 0.95, and method "project" or "paper"; '
             f"got {variance!r} and {method!r}."
         )
+    options = {"seed": holder_of(model).training_seed, "sampled_rate": holder_of(model).sampled_rate} | options
     bases = principal_bases(large.embedding, encoder.layout.counts if method == "project" else None, variance)
-    with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options.get("seed", 0)):
+    with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options["seed"]):
         small = smaller_model(large, encoder, bases)
-    options.setdefault("sampled_rate", holder_of(model).sampled_rate)
     if method == "project":
         project(large, small, bases)
         rate = defaults.FINE_TUNE_RATE * recipe_of(small, encoder.totals.rows).learning_rate
         options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options
+    if options.get("checkpoint_dir"):  # `train` cannot tell one start from another
+        options["checkpoint_dir"] = Path(options["checkpoint_dir"], digest_of_weights(small)[:16])
     return train(source, valid=valid, model=small, **options)
 
 

@@ -36,7 +36,8 @@ def encode(encoder: FieldEncoder, batch: Batch, labelled: bool = True) -> pa.Rec
 
 def rebatch(tables: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     """The same rows, in tables of `rows` each but for the last."""
-    held, count = [], 0
+    held: list[pa.RecordBatch] = []
+    count = 0
     for table in tables:
         start = 0
         while count + len(table) - start >= rows:
@@ -65,7 +66,7 @@ def tensors_of(table: pa.RecordBatch) -> Features:
 def _array(column: pa.Array, dtype: type) -> np.ndarray:
     if not pa.types.is_list(column.type):
         width = column.type.byte_width // 4
-        flat = np.frombuffer(column.buffers()[1], dtype, len(column) * width, column.offset * width * 4)
+        flat: np.ndarray = np.frombuffer(column.buffers()[1], dtype, len(column) * width, column.offset * width * 4)
         return flat.reshape(-1, width)
     lengths = np.diff(column.offsets)
     padded = np.zeros((len(column), max(lengths.max(initial=0), 1)), dtype)

@@ -17,7 +17,7 @@ class Histogram:
     def __init__(self, field: Numeric) -> None:
         self.field = field
         self._ranks = np.zeros(0, np.int64)  # floats as integers of the same order
-        self._counts = np.zeros(0)
+        self._counts: np.ndarray = np.zeros(0)
         self._dropped_bits = 0
         self._missing = 0.0
 

@@ -16,11 +16,18 @@ _ID_WORDS = set("id ids uid uuid guid key code zip zipcode postcode sku hash ver
 _ENTITY_WORDS = set("user item ad movie product customer session device campaign advertiser site app".split())
 _QUANTITY_WORDS = set(
     "age amount balance bid bytes cents clicks cnt cost count days distance duration height income length "
-    "minutes ms n num price quantity qty revenue salary score seconds size spend sum total views weight width".split()
+    "minutes ms price quantity qty revenue salary score seconds size spend sum total views weight width".split()
 )
 _TIME_WORDS = set("time timestamp ts date datetime dt day hour at created epoch".split())
 _COMPACT_DATES = {8: ("%y%m%d%H", "%Y%m%d"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
-_DATE = r"(?i)\b(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d?[ -][a-z]{3,9},?[ -]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})(\b|T)"  # noqa: E501
+_DATE = "(?i)" + "|".join(
+    [
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}T\d{4}",  # the year first
+        r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d",  # the year last
+        r"\d\d?[ -][a-z]{3,9},?[ -]\d{2,4}|[a-z]{3,9}\.? +\d\d?,? .*\d{4}",  # the month by its name
+    ]
+)
+_SERVER_LOG_TIME = r"^\d\d/\w{3}/\d{4}(:\d\d){3} [-+]\d{4}$"
 _FEW = 50  # so few integers lose nothing as categories
 _MOST = 0.9  # the rest are faults, which reading reports with their line
 
@@ -58,14 +65,18 @@ def guess(name: str, profile: Profile) -> tuple[Field, str]:
         return MultiValued(name, separator=separator), "lists"
     if not len(profile.values):
         return Categorical(name), "empty in the sample"
-    if profile.matching(r"^\D{0,11}" + _DATE + r"[\d\s:.,+\-]*[a-zA-Z ]{0,5}$").mean() >= _MOST:
+    if profile.matching(_SERVER_LOG_TIME).mean() >= _MOST:
+        return Timestamp(name, format="%d/%b/%Y:%H:%M:%S %z"), "dates"
+    if profile.matching(_DATE).mean() >= _MOST and timestamps.share_of_dates(_spread(profile.values, 50)) >= _MOST:
         return Timestamp(name, format=_day_order(profile)), "dates"
+    if profile.matching(r"^\d{3}(,\d{3})*$").all() and profile.matching(",.*,").any():  # no thousands marks
+        return MultiValued(name, separator=","), "items separated by ','"
     numeric = profile.matching(numbers.NUMBER)
     if numeric.mean() >= _MOST:
         field, why = _guess_number(name, words, profile, numeric)
         return field, f"{why}; {distinct}"
-    if separator := _separator(profile):
-        return MultiValued(name, separator=separator), f"items separated by {separator!r}"
+    if mark := _separator(profile):
+        return MultiValued(name, separator=mark), f"items separated by {mark!r}"
     return Categorical(name), f"text; {distinct}"
 
 
@@ -81,8 +92,14 @@ def _day_order(profile: Profile) -> str | None:
     return _only_fit(forms, profile.values)
 
 
+def _spread(values: pa.Array, most: int) -> pa.Array:
+    return values.take(np.unique(np.linspace(0, len(values) - 1, most).astype(int)))
+
+
 def _only_fit(forms: Sequence[str], values: pa.Array) -> str | None:
-    spread = values.take(np.unique(np.linspace(0, len(values) - 1, 2_000).astype(int)))
+    if not len(values):
+        return None
+    spread = _spread(values, 2_000)
     fits = [form for form in forms if not timestamps.parse(spread, form).null_count]
     return fits[0] if len(fits) == 1 else None
 
@@ -99,7 +116,7 @@ def _guess_number(name: str, words: list[str], profile: Profile, numeric: np.nda
         return Numeric(name), "fractions"
     if len(profile.values) <= _FEW or not whole.any():
         return Categorical(name), "few integers"
-    if _QUANTITY_WORDS & set(words):
+    if _QUANTITY_WORDS & set(words) or words[0] in ("n", "num"):
         return Numeric(name), "named as a quantity"
     if words[-1] in _ENTITY_WORDS or not numeric.all():
         return Categorical(name), "named as an id" if numeric.all() else "integers and text"

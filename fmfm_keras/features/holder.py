@@ -24,6 +24,7 @@ class FieldInputs(keras.layers.Layer):
         encoder: The encoder. A loaded layer gets it from the file's assets.
         unknown_rate: The share of ids to hide.
         sampled_rate: The share of the negative rows that the training file had kept. Later training reads it.
+        training_seed: Of the run, so that `shrink` holds out the same rows.
         digest: Of the encoder, to recognise it and the weights that belong to it.
         format_version: Of the stored model.
     """
@@ -33,6 +34,7 @@ class FieldInputs(keras.layers.Layer):
         encoder: FieldEncoder | None = None,
         unknown_rate: float = defaults.UNKNOWN_RATE,
         sampled_rate: float = 1.0,
+        training_seed: int = 0,
         digest: str = "",
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
@@ -41,7 +43,7 @@ class FieldInputs(keras.layers.Layer):
         check_format(format_version, "The model")
         self.encoder = encoder
         self.unknown_rate = unknown_rate
-        self.sampled_rate = sampled_rate
+        self.sampled_rate, self.training_seed = sampled_rate, training_seed
         self.digest = encoder.digest if encoder else digest
         self.seed_generator = keras.random.SeedGenerator()
 
@@ -81,7 +83,7 @@ class FieldInputs(keras.layers.Layer):
             )
 
     def get_config(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in ("unknown_rate", "sampled_rate", "digest")}
+        options = {name: getattr(self, name) for name in ("unknown_rate", "sampled_rate", "training_seed", "digest")}
         return super().get_config() | options | {"format_version": FORMAT_VERSION}
 
 

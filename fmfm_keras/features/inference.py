@@ -43,6 +43,11 @@ def infer(source: Source, request: Request, declared: Sequence[Field]) -> tuple[
     for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False)):
         del fields[name]
         reasons[name] = "an id that is unique for each row, so it cannot generalise"
+    for field in list(fields.values()):
+        for name in field.field_names:
+            if name != field.name and name in fields and name not in given:
+                del fields[name]
+                reasons[name] = f'"{field.name}" gives a field of this name; rename the column to keep both'
     if not fields:
         raise DataError(f"No column is left to learn from besides the label. Dropped: {list(reasons)}.")
     return list(fields.values()), reasons

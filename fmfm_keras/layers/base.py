@@ -121,18 +121,17 @@ class KernelLayer(keras.layers.Layer):
         )
 
     def _kernel_options(self) -> dict[str, Any]:
+        """Serialized, also for a sublayer: an initializer repeats its draws, so each needs its own copy."""
         return {
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
             "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
             "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
         }
 
-    def _sublayer_options(self) -> dict[str, Any]:
-        """An initializer repeats its draws, so each sublayer gets its own copy."""
-        return {"dtype": self.dtype_policy, "trainable": self.trainable, **self._kernel_options()}
-
     def _dense(self, units: int, width: int, **options: Any) -> keras.layers.Dense:
-        layer = keras.layers.Dense(units, **self._sublayer_options(), **options)
+        layer = keras.layers.Dense(
+            units, dtype=self.dtype_policy, trainable=self.trainable, **self._kernel_options(), **options
+        )
         layer.build((None, width))
         return layer
 

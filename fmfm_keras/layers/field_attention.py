@@ -42,11 +42,12 @@ class FieldAttention(TermLayer, KernelLayer):
                 self.head_dim,
                 use_bias=False,
                 output_shape=(width,),
-                **self._sublayer_options(),
+                dtype=self.dtype_policy,
+                **self._kernel_options(),
             )
             shape = (None, len(self.dims), dim)
             attention.build(shape, shape)
-            attention.trainable = self.trainable  # it does not pass that on to the layers that it builds
+            attention.trainable = self.trainable  # as an argument, it would not reach the layers within
             self.attentions.append(attention)
             self.residuals.append(self._dense(width, dim, use_bias=False))
         self.logit = self._dense(1, len(self.dims) * width, use_bias=False)

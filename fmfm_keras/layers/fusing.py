@@ -28,7 +28,8 @@ class Form:
         self, forward: Callable[..., tuple[Tensor, Tensor]], backward: Callable[..., Sequence[Any]], fuse: bool = True
     ) -> None:
         self._plain = forward
-        self._forward, self._backward = (fused(forward), fused(backward)) if fuse else (forward, backward)
+        self._forward = fused(forward) if fuse else forward
+        self._backward = fused(backward) if fuse else backward
 
     def __call__(self, *inputs: Tensor, training: bool) -> Tensor:
         if not training:

@@ -11,6 +11,8 @@ from fmfm_keras.layers.fusing import fused
 
 Tensors = Sequence[Tensor]
 
+_STRIDE = 0x9E3779B1
+
 
 def mix(bits: Tensor) -> Tensor:
     """MurmurHash3's finaliser, on uint32."""
@@ -24,7 +26,7 @@ def _gain(rows: Tensor, scale: Tensor, seed: Tensor, rate: float) -> Tensor:
     if not rate:
         return scale[..., None]
     places = tf.cast(tf.reshape(tf.range(tf.size(rows)), tf.shape(rows)), tf.uint32)
-    kept = mix(places * tf.constant(0x9E3779B1, tf.uint32) + seed) >= tf.constant(int(rate * 2**32), tf.uint32)
+    kept = mix(places * tf.constant(_STRIDE, tf.uint32) + seed) >= tf.constant(int(rate * 2**32), tf.uint32)
     return tf.cast(kept, rows.dtype) * (scale[..., None] / (1 - rate))
 
 
@@ -61,6 +63,10 @@ def regularize(
 
     `fuse` compiles the passes with XLA, once for each shape, so it is for shapes that recur.
     """
+    replica = tf.distribute.get_replica_context()
+    if replica and replica.num_replicas_in_sync > 1:  # they share the seeds, and each takes its part of one mask
+        starts = replica.replica_id_in_sync_group * tf.stack([tf.size(x) for x in rows])
+        seeds = seeds[: len(rows)] + tf.cast(starts, tf.uint32) * tf.constant(_STRIDE, tf.uint32)
     forward, backward = _FUSED if fuse else (_forward, _backward)
 
     @tf.custom_gradient

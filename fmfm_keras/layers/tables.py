@@ -142,7 +142,8 @@ class TableLayer(keras.layers.Layer):
 
     def _regularized(self, groups: Sequence[Any], batch: Tensor) -> list[Tensor]:
         seeds = noise.draw_seeds(len(groups), self.seed_generator)
-        outputs, penalties = [], []
+        outputs: list[Tensor] = []
+        penalties = []
         for listed in (False, True):  # the number of items in a batch varies, so lists are not compiled
             if part := [group for group in groups if (group.owners is not None) == listed]:
                 rows, penalty = noise.regularize(

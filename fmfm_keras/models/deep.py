@@ -86,7 +86,8 @@ def opnn(encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, **
         fields = embeddings if isinstance(embeddings, list) else [keras.layers.Flatten(name="flat")(embeddings)]
         return [*fields, parts.pairs("fmfm", embeddings, reduce=False)]
 
-    return _deep("opnn", encoder, embedding_dim, mlp_input=with_scores, **{"linear": None} | options)
+    options.setdefault("linear", None)
+    return _deep("opnn", encoder, embedding_dim, mlp_input=with_scores, **options)
 
 
 def dcn(
@@ -99,7 +100,8 @@ def dcn(
 ) -> keras.Model:
     """DCN (Wang et al. 2017, 2021): `depth` cross layers, "vector" or "matrix", beside an MLP."""
     network = layers.CrossNetwork(depth, cross, name="cross")
-    return _deep("dcn", encoder, embedding_dim, lambda _, x: [network(x)], **{"linear": None} | options)
+    options.setdefault("linear", None)
+    return _deep("dcn", encoder, embedding_dim, lambda _, x: [network(x)], **options)
 
 
 def autoint(

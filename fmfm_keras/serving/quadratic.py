@@ -107,7 +107,8 @@ class Cache:
 
     def __call__(self, *groups: Group) -> Tensor:
         dims = self._embedding.dims
-        embeddings, cached = {}, {}
+        embeddings: dict[int, Tensor] = {}
+        cached: dict[int, Tensor] = {}
         for group in groups:
             numbers = [spec.number for spec in group.layout.fields]
             flat = group.side_by_side(self._embedding, self._read)

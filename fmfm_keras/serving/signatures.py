@@ -25,7 +25,7 @@ def safe_names(names: Sequence[str]) -> dict[str, str]:
         return f"column_{plain}" if plain[0].isdigit() or keyword.iskeyword(plain) or plain == "self" else plain
 
     chosen: dict[str, str] = {}
-    taken = set()
+    taken: set[str] = set()
     for name in sorted(names, key=lambda name: safe(name) != name):  # those that need no change choose first
         candidates = [safe(name), *(f"{safe(name)}_{number}" for number in range(2, len(taken) + 2))]
         chosen[name] = next(candidate for candidate in candidates if candidate.lower() not in taken)

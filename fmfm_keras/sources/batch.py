@@ -29,6 +29,10 @@ class Request:
     labels: tuple[str, ...] = ()
     headerless: tuple[str, ...] | None = None
 
+    def absent_from(self, header: Iterable[str]) -> list[str]:
+        held = set(map(fold, header))
+        return [name for name in self.columns if fold(name) not in held]
+
     def match(self, header: Sequence[str], origin: str) -> dict[str, int]:
         """Each column to read, with its position in `header`. Letter case and spaces may differ."""
         exact: dict[str, list[int]] = {}
@@ -40,7 +44,7 @@ class Request:
         for name in self.columns:
             places = exact.get(name) or folded.get(fold(name))
             if not places:
-                raise _missing(name, header, origin)
+                raise missing_column(name, header, origin)
             if len(places) > 1:
                 raise _repeated(name, origin)
             found[name] = places[0]
@@ -64,11 +68,13 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
-def _missing(name: str, header: Sequence[str], origin: str) -> DataError:
+def missing_column(name: str, header: Sequence[str], origin: str) -> DataError:
     close = difflib.get_close_matches(name, header, n=1)
     shown = ", ".join(repr(other[:40]) for other in header[:50])
     hint = f' Did you mean "{close[0]}"?' if close else ""
-    return DataError(f'{origin} has no column "{name}".{hint} Its columns are {shown}.')
+    error = DataError(f'{origin} has no column "{name}".{hint} Its columns are {shown}.')
+    error.missing = name
+    return error
 
 
 def _repeated(name: str, origin: str) -> DataError:
@@ -85,6 +91,7 @@ class Batch:
         decimal: The decimal mark of numbers written as text: ".", ",", or "either" where the file's
             dialect leaves it open. None is a point, unless the values prove a comma.
         sparse: Whether the format leaves out a column that is missing in all these rows.
+        absent: The columns that were asked for and that a sparse file has not had so far. They hold nulls.
         clean: Whether the columns have their raw types already.
     """
 
@@ -92,6 +99,7 @@ class Batch:
     where: Callable[[int], str]
     decimal: str | None = None
     sparse: bool = False
+    absent: frozenset[str] = frozenset()
     clean: bool = False
 
     def __len__(self) -> int:

@@ -17,6 +17,9 @@ from fmfm_keras.sources.text import may_hold, offsets_of
 WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0$"
 """How pandas writes an integer column that has a gap. `7.0` is the category `7`."""
 
+# As spreadsheets, Java and Python write floats; of the last two, those from about 2^53 on.
+_INEXACT = r"^-?(\d[.,]\d+([eE]\+\d+|E(1[6-9]|[2-9]\d))|(9\d{15}|[1-9]\d{16,})\.0)$"
+
 BOOLEANS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 _LABELS = {
@@ -121,10 +124,10 @@ def canonical(tokens: pa.Array) -> pa.Array:
 def categories(column: Column) -> pa.DictionaryArray:
     text = as_text(column)
     values = text.dictionary
-    if may_hold(values, b"+"):
+    if may_hold(values, b".,"):
         column.refuse(
             text,
-            pc.match_substring_regex(values, r"^-?\d[.,]\d+[eE]\+\d+$"),
+            pc.match_substring_regex(values, _INEXACT),
             "is an id that has passed through a float too large to be exact, so digits are lost. "
             'Load or export the column as text or as integers (pandas: dtype=str or "Int64").',
         )

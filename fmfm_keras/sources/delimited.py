@@ -119,7 +119,7 @@ def _sniff(lines: list[str]) -> list[str]:
 def _records(lines: Iterable[str], delimiter: str) -> list[tuple[int, list[str]]]:
     """Each record that is not blank, with the line that it ends on."""
     reader = csv.reader(lines, delimiter=delimiter)
-    records = []
+    records: list[tuple[int, list[str]]] = []
     with contextlib.suppress(csv.Error):  # the parse proper reports it, with its place
         records.extend((reader.line_num, cells) for cells in reader if cells)
     return records or [(1, [])]

@@ -65,7 +65,7 @@ class Files:
         found = sorted(_walk(filesystem, root, parts[fixed:]), key=lambda file: file.path)
         if not found:
             raise FileNotFoundError(f"No data file at {text} (looked for {path}). Check the path.")
-        return [File(self, filesystem, file, file.path, _partitions(file.path[len(root) :])) for file in found]
+        return [File(self, filesystem, file, file.path, partitions_of(file.path[len(root) :])) for file in found]
 
     def _locate(self, text: str) -> tuple[Any, str]:
         if self.filesystem is not None:
@@ -95,7 +95,7 @@ def _walk(filesystem: Any, folder: str, pattern: list[str]) -> Iterator[Any]:
                 yield entry
 
 
-def _partitions(path: str) -> dict[str, str]:
+def partitions_of(path: str) -> dict[str, str]:
     """Hive's `name=value` folders, with the values kept as text."""
     pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
     return {unquote(name): "" if value == _HIVE_NULL else unquote(value) for name, value in pairs}

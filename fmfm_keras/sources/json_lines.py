@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources import lines
-from fmfm_keras.sources.batch import Batch, Request, fold
+from fmfm_keras.sources.batch import Batch, Request
 from fmfm_keras.sources.files import File
 
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None).decode
@@ -21,15 +20,13 @@ def read(file: File, request: Request) -> Iterator[Batch]:
         rows = [_parse(line, row, where) for row, line in enumerate(block)]
         for order in dict.fromkeys(map(tuple, rows)):
             keys.update(dict.fromkeys(order))
-        seen = {fold(key) for key in keys}
-        header = [*keys, *(name for name in request.columns if fold(name) not in seen)]
+        absent = request.absent_from(keys)
+        header = [*keys, *absent]
         columns = {}
         for name, i in request.match(header, file.name).items():
             key = header[i]
             columns[name] = _column([row.get(key) for row in rows])
-        yield Batch(pa.record_batch(columns), where, ".", sparse=True)
-    if keys:
-        replace(request, others=False).match(list(keys), file.name)
+        yield Batch(pa.record_batch(columns), where, ".", sparse=True, absent=frozenset(absent))
 
 
 def _parse(line: str, row: int, where: Callable[[int], str]) -> dict[str, Any]:

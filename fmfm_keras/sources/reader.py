@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources import delimited, frames, json_lines, libffm, parquet, tensors, tfrecord
-from fmfm_keras.sources.batch import Batch, Request, fold
-from fmfm_keras.sources.files import File, Files
+from fmfm_keras.sources.batch import Batch, Request, fold, missing_column
+from fmfm_keras.sources.files import File, Files, partitions_of
 from fmfm_keras.sources.spool import Spool
 
 T = TypeVar("T")
@@ -56,8 +56,20 @@ class Stored:
 
 def read(source: Source, request: Request) -> Iterator[Batch]:
     """The rows of `source` in order, in batches that are never empty."""
-    batches = (batch for part in _parts(source) for batch in _read_part(part, request) if len(batch))
+    batches = _complete(batch for part in _parts(source) for batch in _read_part(part, request) if len(batch))
     return batches if isinstance(source, Stored | Iterator) else ahead(batches)
+
+
+def _complete(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """One file of a sparse format may lack a column, but not all of them."""
+    absent = None
+    for batch in batches:
+        absent = batch.absent if absent is None else absent & batch.absent
+        yield replace(batch, absent=frozenset())
+    if absent:
+        raise missing_column(
+            min(absent), [name for name in batch.table.column_names if name not in absent], "The source"
+        )
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:
@@ -114,8 +126,7 @@ def _select(batch: Batch, request: Request) -> Batch:
     if request.others:
         return batch
     header, arrays = batch.table.column_names, batch.table.columns
-    held = set(map(fold, header))
-    if absent := [name for name in request.columns if fold(name) not in held]:
+    if absent := request.absent_from(header):
         if not batch.sparse:
             request.match(header, f"{batch.where(0)}: this part of the source")
         header, arrays = header + absent, arrays + [pa.nulls(len(batch))] * len(absent)
@@ -134,6 +145,13 @@ def _read_file(file: File, request: Request) -> Iterator[Batch]:
             columns = dict(zip(batch.table.column_names, batch.table.columns))
             columns |= {name: pa.repeat(value, len(batch)) for name, value in constants.items()}
             yield replace(batch, table=pa.record_batch(columns))
+    except DataError as error:
+        above = partitions_of(file.info.path)  # as in logs/day=2024-05-18, given by that path
+        if error.missing not in above or error.missing in file.partitions:
+            raise
+        yield from _read_file(
+            replace(file, partitions=file.partitions | {error.missing: above[error.missing]}), request
+        )
     except UnicodeError as error:
         raise DataError(
             f"{file.name} is not {file.options.encoding} text ({error}). Save it as UTF-8, or name its "

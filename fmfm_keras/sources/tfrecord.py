@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.fs
@@ -18,12 +19,13 @@ from fmfm_keras.sources.tensors import to_arrow
 _TYPES = {"bytes_list": tf.string, "float_list": tf.float32, "int64_list": tf.int64}
 _ROWS = 16_384
 _HEAD_ROWS = 200
+_SAMPLED_EVERY = 19  # inference looks for further features in so few records, since Python parses slowly
 
 
 def read(file: File, request: Request) -> Iterable[Batch]:
     try:
         with _local_copy(file) as path:
-            yield from numbered(_tables(tf.data.TFRecordDataset(path), request, file.name), file.name)
+            yield from _batches(tf.data.TFRecordDataset(path), request, file.name)
     except (tf.errors.DataLossError, tf.errors.InvalidArgumentError, DecodeError) as error:
         raise DataError(
             f"{file.name} is not a whole file of tf.Example records with one type for each feature: "
@@ -43,21 +45,25 @@ def _local_copy(file: File) -> Iterator[str]:
         yield copy.name
 
 
-def _tables(records: tf.data.Dataset, request: Request, origin: str) -> Iterator[pa.RecordBatch]:
+def _batches(records: tf.data.Dataset, request: Request, origin: str) -> Iterator[Batch]:
     types: dict[str, tf.DType] = {}
     for block in records.batch(_HEAD_ROWS):  # on until each column that was asked for has shown its type
-        for record in block.numpy():
-            for key, feature in tf.train.Example.FromString(record).features.feature.items():
-                if kind := feature.WhichOneof("kind"):
-                    types[key] = _TYPES[kind]
-        with contextlib.suppress(DataError):
-            request.match(sorted(types), origin)
+        types |= _types_in(block)
+        if not request.absent_from(types):
             break
-    if not types:
-        return
-    header = sorted(types)
+    for block in records.shard(_SAMPLED_EVERY, 0).batch(_HEAD_ROWS) if request.others else ():
+        types |= _types_in(block)
+    absent = request.absent_from(types)
+    header = [*sorted(types), *absent]
     keys = {name: header[i] for name, i in request.match(header, origin).items()}
-    spec = {key: tf.io.RaggedFeature(types[key]) for key in keys.values()}
-    for block in records.batch(_ROWS):
-        parsed = tf.io.parse_example(block, spec)
-        yield pa.record_batch({name: to_arrow(parsed[key]) for name, key in keys.items()})
+    spec = {key: tf.io.RaggedFeature(types.get(key, tf.string)) for key in keys.values()}
+    blocks = (tf.io.parse_example(block, spec) for block in records.batch(_ROWS))
+    tables = (pa.record_batch({name: to_arrow(parsed[key]) for name, key in keys.items()}) for parsed in blocks)
+    return (replace(batch, sparse=True, absent=frozenset(absent)) for batch in numbered(tables, origin))
+
+
+def _types_in(block: tf.Tensor) -> dict[str, tf.DType]:
+    features = (
+        item for record in block.numpy() for item in tf.train.Example.FromString(record).features.feature.items()
+    )
+    return {key: _TYPES[kind] for key, feature in features if (kind := feature.WhichOneof("kind"))}

@@ -1,5 +1,6 @@
 """Any Arrow column as ISO 8601 timestamps."""
 
+import contextlib
 import datetime
 import re
 import warnings
@@ -62,6 +63,15 @@ def parse(values: pa.Array, format: str | None) -> pa.Array:
         valid = seconds < 1e10  # past that the unit is wrong
         return pa.array(np.where(valid, seconds, 0).astype("datetime64[s]"), mask=~valid).cast(pa.string())
     return pa.array([_parse_one(value, format) for value in canonical(values).to_pylist()], pa.string())
+
+
+def share_of_dates(values: pa.Array) -> float:
+    """How many of the strings are dates in some reading, though perhaps in more than one."""
+    dates = 0
+    for value in values.to_pylist():
+        with contextlib.suppress(ValueError, OverflowError):
+            dates += dateutil.parser.parse(value, ignoretz=True).year > 1800
+    return dates / len(values)
 
 
 def _parse_one(value: str, format: str | None) -> str | None:

@@ -122,7 +122,9 @@ class Loop:
                     self._save()
             bar.set_postfix(_shown(logs), refresh=False)
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
-        self.callbacks.on_epoch_end(progress.epoch, logs)
+        if self.callbacks.callbacks:  # one that saves the model must get the weights that earned these logs
+            with self.selection.validated():
+                self.callbacks.on_epoch_end(progress.epoch, logs)
         for name, value in logs.items():
             progress.history.setdefault(name, []).append(float(value))
         progress.epoch, progress.step = progress.epoch + 1, 0

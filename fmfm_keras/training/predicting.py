@@ -90,7 +90,7 @@ class Scored:
                 weights.append(encoded.weights_of(table).copy())
         outputs = outputs or [[np.zeros(0, np.float32)] * len(schema.labels)]
         probabilities, known = (dict(zip(schema.labels, map(np.concatenate, zip(*part)))) for part in (outputs, labels))
-        return cls(probabilities, known, np.concatenate(weights or [[]]))
+        return cls(probabilities, known, np.concatenate(weights or [np.zeros(0)]))
 
     def weights_for(self, label: str, sampled_rate: float) -> np.ndarray:
         """The row weights, with each negative row standing for those that were dropped."""

@@ -50,6 +50,14 @@ class Selection:
         yield
         self._assign(present)
 
+    @contextlib.contextmanager
+    def validated(self) -> Iterator[None]:
+        """Inside, the model has the weights that were validated last."""
+        present = [weight.numpy() for weight in self._weights]
+        self._assign(self.average)
+        yield
+        self._assign(present)
+
     def judge(self, score: float, progress: Progress) -> None:
         """Keep the model's present weights if `score` is the best so far."""
         gained = progress.best is None or score > progress.best + _LEAST_GAIN

@@ -120,7 +120,7 @@ def train(
             bias = model.get_layer("probability").bias
             bias.assign(bias + math.log(kept_rate))  # it started at the click rate of the kept rows
         assert isinstance(model, keras.Model)
-        holder_of(model).sampled_rate = sampled_rate
+        holder_of(model).sampled_rate, holder_of(model).training_seed = sampled_rate, seed
         recipe = recipe_of(model, rows.rows)
         rate = learning_rate or recipe.learning_rate * (defaults.FINE_TUNE_RATE if warm_start else 1)
         optimizer = LazyAdam(rate, dense_share=recipe.dense_share)
@@ -148,7 +148,9 @@ def train(
             "validation data": held.digest(),
             "model": digest_of_config([layer for layer in model.layers if layer is not holder_of(model)]),
             "optimizer": digest_of_config([trainee.optimizer, trainee.loss]),
-            "callbacks": [type(callback).__name__ for callback in callbacks if isinstance(callback, Prune)],
+            "callbacks": [
+                (c.pair_sparsity, c.mlp_sparsity, c.epochs, c.every) for c in callbacks if isinstance(c, Prune)
+            ],
             "warm_start": digest_of_weights(warm_start) if warm_start else None,
         }
         checkpoint = Checkpoint(checkpoint_dir, settings, writes=loop.stepper.is_chief)
