@@ -18,9 +18,9 @@ HASH_SIZE = 1 << 20
 # Training
 EPOCHS = 100
 PATIENCE = 4
-LEARNING_RATE_DECAY = 0.6  # after each validation that is no better than the best
+LEARNING_RATE_DECAY = 0.5  # after each validation that is no better than the best
 PENALTY_GROWTH = 3.0  # likewise: noisy labels want tens of times the l2 of clean ones, and only validation tells
-AVERAGE_DECAY = 0.5  # of the running average of the weights, from one validation to the next
+AVERAGE_DECAY = 0.7  # of the running average of the weights, from one validation to the next
 HOLDOUT_SHARE = 0.1
 MAX_HOLDOUT_ROWS = 500_000
 ROWS_BETWEEN_CHECKS = 2_000_000
@@ -77,7 +77,7 @@ class Recipe:
 
     @property
     def dropout(self) -> float:
-        return round(0.4 - 0.25 * self.evidence, 2)
+        return round(0.4 - 0.32 * self.evidence, 2)
 
     @property
     def batch_size(self) -> int:
