@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SECTIONS = ["limit", "builders", "reading", "serving", "calls", "scaling", "accuracy", "peers"]
+SECTIONS = ["limit", "builders", "reading", "serving", "calls", "scaling", "extensions", "accuracy", "peers"]
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))

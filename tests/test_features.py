@@ -199,3 +199,10 @@ def test_a_column_that_a_timestamp_repeats_is_dropped_with_its_reason():
     schema = fk.Schema.infer({"y": [0, 1], "at": ["2024-01-01", "2024-01-02"], "at_hour": [0, 0]}, "y")
     assert schema.fields == (fk.Timestamp("at"),)
     assert "rename the column" in str(schema)
+
+
+@pytest.mark.parametrize("odd", ["−3.5", "(3.5)", "1 234,5", "3.5 EUR", "$3.50", "#DIV/0!"])
+def test_oddly_written_numbers_are_an_error_not_categories(odd):
+    columns = {"y": [0, 1] * 20, "x": ["1.5", "2.25", "0.5"] * 13 + [odd]}
+    with pytest.raises(fk.DataError, match=r'row 40, column "x".*is not a number'):
+        fk.FieldEncoder.fit(fk.Schema.infer(columns, "y"), columns)

@@ -28,6 +28,7 @@ _DATE = "(?i)" + "|".join(
     ]
 )
 _SERVER_LOG_TIME = r"^\d\d/\w{3}/\d{4}(:\d\d){3} [-+]\d{4}$"
+_DRESSED_FRACTION = r"^[-+−($€£]?\pN{1,3}([\pZ']?\pN{3})*[.,．]\pN+([-)%]|\pZ?[€$£]|\pZ\pL{1,3})?$"
 _FEW = 50  # so few integers lose nothing as categories
 _MOST = 0.9  # the rest are faults, which reading reports with their line
 
@@ -71,10 +72,13 @@ def guess(name: str, profile: Profile) -> tuple[Field, str]:
         return Timestamp(name, format=_day_order(profile)), "dates"
     if profile.matching(r"^\d{3}(,\d{3})*$").all() and profile.matching(",.*,").any():  # no thousands marks
         return MultiValued(name, separator=","), "items separated by ','"
-    numeric = profile.matching(numbers.NUMBER)
+    numeric, coded = profile.matching(numbers.NUMBER), words[-1] in _ID_WORDS
     if numeric.mean() >= _MOST:
         field, why = _guess_number(name, words, profile, numeric)
         return field, f"{why}; {distinct}"
+    dressed = profile.matching(_DRESSED_FRACTION)
+    if dressed.mean() >= 0.5 and np.average(numeric | dressed, weights=profile.counts) >= _MOST and not coded:
+        return Numeric(name), "fractions"  # so that reading names the odd ones, rather than making them categories
     if mark := _separator(profile):
         return MultiValued(name, separator=mark), f"items separated by {mark!r}"
     return Categorical(name), f"text; {distinct}"

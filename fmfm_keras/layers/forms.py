@@ -79,12 +79,21 @@ partner_dots = Form(lambda x, partners: _scored(x, _fused_take(x, partners)), _s
 
 
 def _coordinates(x: Tensor, symmetric: Tensor) -> tuple[Tensor, Tensor]:
-    return _scored(x, ops.transpose(ops.matmul(ops.transpose(x, (2, 0, 1)), symmetric), (1, 2, 0)))
+    """`symmetric` is (dim, fields, fields), or (1, fields, fields) for one matrix that serves all coordinates."""
+    _, fields, dim = x.shape
+    if symmetric.shape[0] == 1:
+        rows = ops.swapaxes(x, 1, 2)
+        y = ops.reshape(ops.matmul(ops.reshape(rows, (-1, fields)), symmetric[0]), (-1, dim, fields))
+        return _scored(rows, y)[0], ops.swapaxes(y, 1, 2)
+    columns = ops.transpose(x, (2, 0, 1))  # (dim, batch, fields)
+    y = ops.matmul(columns, symmetric)
+    return 0.5 * ops.sum(ops.sum(y * columns, axis=0), axis=1, keepdims=True), ops.transpose(y, (1, 2, 0))
 
 
 def _coordinates_back(upstream: Tensor, y: Tensor, x: Tensor, symmetric: Tensor) -> list[Tensor]:
-    columns = ops.transpose(x, (2, 0, 1))  # (dim, batch, fields)
-    return [y * upstream[:, :, None], 0.5 * tf.matmul(columns, columns * upstream, transpose_a=True)]
+    columns = ops.transpose(x, (2, 0, 1))
+    gram = 0.5 * tf.matmul(columns, columns * upstream, transpose_a=True)
+    return [y * upstream[:, :, None], ops.sum(gram, axis=0, keepdims=True) if symmetric.shape[0] == 1 else gram]
 
 
 _coordinate_form = Form(_coordinates, _coordinates_back)
@@ -92,13 +101,11 @@ _coordinate_form = Form(_coordinates, _coordinates_back)
 
 def coordinate_form(x: Tensor, weights: Tensor, pairs: np.ndarray, training: bool) -> Tensor:
     """Σ over `pairs` and coordinates k of weights[pair, k] · x[f, k] · x[g, k]; `weights` may have one column."""
-    _, fields, dim = x.shape
+    fields = x.shape[1]
     sources = np.full((fields, fields), -1)
     sources[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
-    upper = ops.reshape(ops.transpose(place(weights, sources.ravel())), (-1, fields, fields))
-    return _coordinate_form(
-        x, ops.broadcast_to(upper + ops.swapaxes(upper, 1, 2), (dim, fields, fields)), training=training
-    )
+    upper = ops.reshape(ops.transpose(place(weights, sources.ravel())), (weights.shape[1], fields, fields))
+    return _coordinate_form(x, upper + ops.swapaxes(upper, 1, 2), training=training)
 
 
 def pair_dots(x: Tensor, pairs: np.ndarray) -> Tensor:

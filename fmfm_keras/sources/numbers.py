@@ -13,6 +13,7 @@ _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _POINT = rf"{_PLAIN}|^[-+]?[1-9]\d{{0,2}}(,\d{{3}})+(\.\d*)?$"  # 1,234.5
 _COMMA = r"^[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?$"  # 1.234,5
 NUMBER = f"{_POINT}|{_COMMA}"
+_NO_NUMBER = "is not a number. Write it plainly, leave the cell empty, or declare the column Categorical."
 
 
 def is_missing(values: pa.Array) -> pa.Array:
@@ -41,14 +42,14 @@ def _parse(column: Column, text: pa.DictionaryArray) -> np.ndarray:
     if decimal in (",", "either") or may_hold(values, b","):
         comma = _has_decimal_commas(column, text, values)
         fits = pc.match_substring_regex(values, _COMMA if comma else _POINT)
-        column.refuse(text, pc.invert(fits).fill_null(False), "is not a number.")
+        column.refuse(text, pc.invert(fits).fill_null(False), _NO_NUMBER)
         values = pc.replace_substring(values, "." if comma else ",", "")
         values = pc.replace_substring(pc.if_else(fits, values, None), ",", ".")
     try:
         return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         fits = pc.match_substring_regex(values, _PLAIN)
-        column.refuse(text, pc.invert(fits).fill_null(False), "is not a number.")
+        column.refuse(text, pc.invert(fits).fill_null(False), _NO_NUMBER)
         return pc.if_else(fits, values, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
