@@ -120,6 +120,7 @@ def attentive_ffm(
     All features of a row interact, a list's items too, so one `MultiValued` column is a bag with no fields.
     """
     parts = Parts(encoder)
+    l2 = parts.recipe.l2 / slots if l2 is None else l2  # a feature whose slots agree then costs what it does in FM
     bag = parts.embeddings(key_dim + embedding_dim, l2, dropout, layers.BagEmbedding, slots=slots)
     return parts.model(
         "attentive_ffm", [*parts.linear(linear), layers.AttentiveFFMInteraction(key_dim, name="pairs")(bag)]
