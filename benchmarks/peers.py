@@ -18,12 +18,13 @@ from benchmarks.builders import SHRUNK_DIMS
 from benchmarks.tools import CRITEO, fit_rate, print_table, scoring_rate, seconds
 
 SCRIPTS = Path(__file__).parent / "peer_scripts"
+DEEPCTR_MODELS = ["deep_fm", "fmfm", "fwfm"]  # it takes minutes to trace each of the last two
 ROWS, TARGET_AUC = 200_000, 0.975
 
 
 def against_deepctr(python: str, folder: Path):
     np.savez(folder / "ids.npz", sizes=CRITEO.sizes, ids=CRITEO.ids(4096), labels=np.arange(4096) % 4 == 0)
-    for name in ("fmfm", "fwfm", "deep_fm"):
+    for name in DEEPCTR_MODELS:
         command = [python, SCRIPTS / "run_deepctr.py", name, folder / "ids.npz"]
         theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-2:]
         model = fk.models.BUILDERS[name](CRITEO.encoder)
@@ -39,11 +40,15 @@ def write_libffm(path: Path, labels, ids: np.ndarray) -> None:
         pc.binary_join_element_wise(str(f), pa.array(part).cast(pa.string()), "1", ":") for f, part in enumerate(ids.T)
     ]
     lines = pc.binary_join_element_wise(pa.array(labels).cast(pa.string()), *cells, " ")
-    pyarrow.csv.write_csv(pa.table([lines], ["line"]), path, pyarrow.csv.WriteOptions(False, quoting_style="none"))
+    pyarrow.csv.write_csv(
+        pa.table([lines], ["line"]), path, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    )
 
 
 def xlearn(python: str, parameters: dict, *paths: Path) -> tuple[np.ndarray, float]:
     """A row of figures for each epoch, ending in its seconds, and the seconds that it took to read."""
+    for cached in paths[0].parent.glob("*.bin"):  # its parse of an earlier run
+        cached.unlink()
     command = [python, SCRIPTS / "run_xlearn.py", json.dumps(parameters), *paths]
     printed = subprocess.run(command, capture_output=True, text=True, check=True, cwd=paths[0].parent).stdout
     printed = re.sub(r"\x1b\[[\d;]*m", "", printed)

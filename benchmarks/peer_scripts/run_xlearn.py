@@ -16,5 +16,4 @@ model.setTrain(sys.argv[2])
 if len(sys.argv) > 3:
     model.setValidate(sys.argv[3])
 model.disableEarlyStop()
-model.setNoBin()
 model.fit({"task": "binary", "nthread": 2} | json.loads(sys.argv[1]), "none")
