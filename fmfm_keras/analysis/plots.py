@@ -26,7 +26,7 @@ def _figure(width: float, height: float, panels: int = 1) -> tuple[Any, Any]:
         from matplotlib.figure import Figure
     except ImportError:
         raise ImportError("Plots need matplotlib. Install it, or this package with its [plot] extra.") from None
-    figure = Figure((width * panels, height), layout="constrained")
+    figure = Figure((width * panels, height), layout="compressed")
     return figure, figure.subplots(1, panels, squeeze=False)[0]
 
 
@@ -82,7 +82,7 @@ def pair_heatmaps(model: keras.Model, source: Source) -> Any:
         "Cross dimension": np.minimum.outer(dims, dims) * (strength > 0),
     }
     side = 1.6 + max(2.0, _INCHES_A_FIELD * len(names))
-    figure, panels = _figure(side + 0.6, side, len(maps))
+    figure, panels = _figure(side + 0.6, side + 0.4, len(maps))
     labels = [name if len(name) <= 24 else f"{name[:11]}…{name[-12:]}" for name in names]
     for axes, (title, values) in zip(panels, maps.items()):
         image = axes.imshow(np.ma.masked_where(np.eye(len(names), dtype=bool), values), vmin=0, cmap="viridis")
