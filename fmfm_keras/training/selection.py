@@ -33,10 +33,9 @@ class Selection:
         self.average: list[np.ndarray] = []
         self.best: list[np.ndarray] = []
 
-    @contextlib.contextmanager
-    def averaged(self, restart: bool) -> Iterator[None]:
+    def averaged(self, restart: bool) -> contextlib.AbstractContextManager[None]:
         """Inside, the model has the average, with its present weights mixed in."""
-        present = [np.asarray(weight.numpy()) for weight in self._weights]
+        present = self._present()
         if restart or not self.average:
             self.average = [array.copy() for array in present]
         for average, array in zip(self.average, present):
@@ -46,14 +45,17 @@ class Selection:
                 average += array
             else:
                 average[...] = array
-        self._assign(self.average)
-        yield
-        self._assign(present)
+        return self._average_in_place_of(present)
+
+    def validated(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, the model has the weights that were validated last."""
+        return self._average_in_place_of(self._present())
+
+    def _present(self) -> list[np.ndarray]:
+        return [np.asarray(weight.numpy()) for weight in self._weights]
 
     @contextlib.contextmanager
-    def validated(self) -> Iterator[None]:
-        """Inside, the model has the weights that were validated last."""
-        present = [weight.numpy() for weight in self._weights]
+    def _average_in_place_of(self, present: Sequence[np.ndarray]) -> Iterator[None]:
         self._assign(self.average)
         yield
         self._assign(present)
@@ -65,7 +67,7 @@ class Selection:
         if progress.best is None or score > progress.best:
             progress.best = score
             self.best.clear()
-            self.best.extend(np.asarray(weight.numpy()) for weight in self._weights)
+            self.best.extend(self._present())
 
     def restore_best(self) -> None:
         self._assign(self.best)
