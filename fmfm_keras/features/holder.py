@@ -87,9 +87,13 @@ class FieldInputs(keras.layers.Layer):
         return super().get_config() | options | {"format_version": FORMAT_VERSION}
 
 
-def holder_of(model: keras.Model) -> FieldInputs:
+def require_model(model: Any) -> None:
     if not isinstance(model, keras.Model):
         raise TypeError(f"Expected a keras.Model, got {model!r}. keras.saving.load_model(path) reads a saved one.")
+
+
+def holder_of(model: keras.Model) -> FieldInputs:
+    require_model(model)
     holders = [layer for layer in model.layers if isinstance(layer, FieldInputs)]
     if len(holders) != 1:
         raise ValueError(

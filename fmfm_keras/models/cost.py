@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from fmfm_keras import layers
-from fmfm_keras.features import encoder_of
+from fmfm_keras.features.holder import encoder_of, require_model
 from fmfm_keras.layers.tables import TableLayer
 from fmfm_keras.models.caching import CachePlan
 from fmfm_keras.models.compaction import compact
@@ -39,8 +39,7 @@ class Cost:
 
 def cost(model: keras.Model) -> Cost:
     """Count the weights, bytes and FLOPs of a model."""
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"Expected a keras.Model, got {model!r}. keras.saving.load_model(path) reads a saved one.")
+    require_model(model)
     parts = list(_leaves(model))
     weights = list({id(weight): weight for layer in parts for weight in layer.weights}.values())
     tables = [layer for layer in parts if isinstance(layer, TableLayer) and not isinstance(layer, layers.FeatureLinear)]
