@@ -2,6 +2,7 @@ from typing import Any
 
 from keras import ops
 
+from fmfm_keras.layers import forms
 from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, check_counts, register
 
 
@@ -37,11 +38,14 @@ class CrossNetwork(TermLayer, KernelLayer):
         self.bias = self.add_weight(name="bias", shape=(self.depth, width), initializer="zeros")
         self.logit = self._dense(1, width, use_bias=False)
 
-    def call(self, inputs: Embeddings) -> Tensor:
+    def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
         first = x = self._flat(inputs)
         for cross, bias in zip(self.crosses, ops.unstack(self.bias)):
-            x = x + (first * (cross(x) + bias) if self.kind == "matrix" else first * cross(x) + bias)
-        return self.logit(x)
+            if self.kind == "matrix":
+                x = x + first * (cross(x) + bias)
+            else:
+                x = x + first * forms.linear_form(x, cross.kernel, training) + bias
+        return forms.linear_form(x, self.logit.kernel, training)
 
     def flops(self) -> int:
         return 2 * self.count_params() + self.depth * sum(self.dims)

@@ -40,7 +40,7 @@ class FFMInteraction(EmbeddingPairLayer):
             return ops.sum(_products(vectors, left, right), axis=(1, 2))[:, None]
         partners = np.empty(2 * len(left), np.int32)
         partners[left], partners[right] = right, left
-        return forms.partner_dots(vectors, partners, training=True)
+        return forms.partner_dots(vectors, partners)
 
     def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
         return ops.sum(_products(*self._slots(inputs)), axis=2)

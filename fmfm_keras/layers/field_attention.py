@@ -3,6 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from fmfm_keras.layers import forms
 from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, check_counts, register
 
 
@@ -52,11 +53,11 @@ class FieldAttention(TermLayer, KernelLayer):
             self.residuals.append(self._dense(width, dim, use_bias=False))
         self.logit = self._dense(1, len(self.dims) * width, use_bias=False)
 
-    def call(self, inputs: Embeddings) -> Tensor:
+    def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
         x = self._stacked(inputs)
         for attention, residual in zip(self.attentions, self.residuals):
             x = ops.relu(attention(x, x) + residual(x))
-        return self.logit(ops.reshape(x, (-1, x.shape[1] * x.shape[2])))
+        return forms.linear_form(forms.side_by_side(x), self.logit.kernel, training)
 
     def flops(self) -> int:
         fields, last = len(self.dims), self.logit.count_params()

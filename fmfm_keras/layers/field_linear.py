@@ -1,7 +1,6 @@
 from typing import Any
 
-from keras import ops
-
+from fmfm_keras.layers import forms
 from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, register
 
 
@@ -21,8 +20,8 @@ class FieldLinear(TermLayer, KernelLayer):
         super().build(input_shape)
         self.kernel = self._add_kernel((sum(self.dims), 1))
 
-    def call(self, inputs: Embeddings) -> Tensor:
-        return ops.matmul(self._flat(inputs), self.kernel)
+    def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
+        return forms.linear_form(self._flat(inputs), self.kernel, training)
 
     def flops(self) -> int:
         return 2 * len(self.dims)  # as the FmFM paper counts it: ⟨v, w⟩ can be stored for each feature

@@ -94,7 +94,7 @@ class FieldMatrixInteraction(QuadraticLayer, KernelLayer):
         if not self.uses_panels:
             return sum(forms.row_dots(projected, others) for _, projected, others in self._projected(inputs))
         if training and sum(self.dims) <= _WIDEST_DENSE:
-            return forms.dense_form(self._flat(inputs), *self.panels(), training=True)
+            return forms.dense_form(self._flat(inputs), self.panels())
         return self.total(inputs, self.panels())
 
     def _projected(self, inputs: Embeddings) -> list[tuple[list[int], Tensor, Tensor]]:

@@ -26,7 +26,7 @@ class FMInteraction(QuadraticLayer):
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
         x = self._stacked(inputs)
         if self._all_pairs:
-            return forms.all_dots(x, training=training)
+            return forms.all_dots(x, training)
         return forms.coordinate_form(x, ops.ones((len(self._pair_array), 1), x.dtype), self._pair_array, training)
 
     def pair_scores(self, inputs: Embeddings, training: bool = False) -> Tensor:

@@ -3,7 +3,7 @@
 With y = xS for a symmetric S, the score is ½ y·x and its gradient in x is y, which is at hand already.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from fmfm_keras.layers.base import Tensor
-from fmfm_keras.layers.fusing import Form, fused
+from fmfm_keras.layers.fusing import fused, fused_if_wide, shaped_as
 
 
 def row_dots(a: Tensor, b: Tensor) -> Tensor:
@@ -37,66 +37,84 @@ def place(rows: Tensor, sources: np.ndarray) -> Tensor:
     return placed(tf.convert_to_tensor(rows))
 
 
+def side_by_side(x: Tensor) -> Tensor:
+    return tf.reshape(x, (-1, x.shape[1:].num_elements()))
+
+
+_half_dots = fused_if_wide(lambda x, y: 0.5 * row_dots(x, y))
+_times = fused_if_wide(lambda x, y: x * y)
+
+
+def _trained(x: Tensor, weights: Sequence[Tensor], product: Callable[..., Tensor], gradients: Any = None) -> Tensor:
+    """½ y·x for training, where y is `product(x, *weights)`. `gradients(x, upstream, *weights)` are the weights'."""
+
+    @tf.custom_gradient
+    def score(x: Tensor, *weights: Tensor) -> tuple[Tensor, Any]:
+        y = side_by_side(product(x, *weights))
+
+        def backward(upstream: Tensor) -> list[Tensor]:
+            return [shaped_as(_times(y, upstream), x), *(gradients(x, upstream, *weights) if weights else ())]
+
+        return _half_dots(side_by_side(x), y), backward
+
+    return score(*map(tf.convert_to_tensor, (x, *weights)))
+
+
+def linear_form(x: Tensor, column: Tensor, training: bool) -> Tensor:
+    """x times one column. The usual gradient in x, a product of depth 1, is ten times slower than this one."""
+    return (_linear if training else tf.matmul)(x, tf.convert_to_tensor(column))
+
+
+@tf.custom_gradient
+def _linear(x: Tensor, column: Tensor) -> tuple[Tensor, Any]:
+    def backward(upstream: Tensor) -> tuple[Tensor, Tensor]:
+        return _times(tf.transpose(column), upstream), tf.matmul(x, upstream, transpose_a=True)
+
+    return tf.matmul(x, column), backward
+
+
 def panel_form(x: Tensor, panels: Sequence[Tensor]) -> Tensor:
     """xᵀLx for a block lower triangular L, given as column panels without the zeros above them."""
     products = [ops.matmul(x[:, x.shape[1] - panel.shape[0] :], panel) for panel in panels]
     return row_dots(ops.concatenate(products, axis=1), x)
 
 
-def _dense(x: Tensor, *panels: Tensor) -> tuple[Tensor, Tensor]:
+def dense_form(x: Tensor, panels: Sequence[Tensor]) -> Tensor:
+    """`panel_form` for training: one full product serves the score and the gradient in x."""
+    return _trained(x, panels, _dense_product, _panel_gradients)
+
+
+def _dense_product(x: Tensor, *panels: Tensor) -> Tensor:
     width = x.shape[1]
     lower = ops.concatenate([ops.pad(panel, [[width - panel.shape[0], 0], [0, 0]]) for panel in panels], axis=1)
-    y = ops.matmul(x, lower + ops.transpose(lower))
-    return 0.5 * row_dots(y, x), y
+    return ops.matmul(x, lower + ops.transpose(lower))
 
 
-def _dense_back(upstream: Tensor, y: Tensor, x: Tensor, *panels: Tensor) -> list[Tensor]:
+def _panel_gradients(x: Tensor, upstream: Tensor, *panels: Tensor) -> list[Tensor]:
     parts = pieces(x, [panel.shape[1] for panel in panels], axis=1)
     scaled = [part * upstream for part in parts]
     tiles = [[tf.matmul(below, own, transpose_a=True) for below in parts[i:]] for i, own in enumerate(scaled)]
-    return [y * upstream, *(ops.concatenate(column) for column in tiles)]
+    return [ops.concatenate(column) for column in tiles]
 
 
-dense_form = Form(_dense, _dense_back, fuse=False)
-"""`panel_form` for training: one full product serves the score and the gradient in x."""
+_all_others = fused_if_wide(lambda x: side_by_side(ops.sum(x, axis=1, keepdims=True) - x))
 
 
-def _scored(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return 0.5 * ops.sum(y * x, axis=(1, 2))[:, None], y
+def all_dots(x: Tensor, training: bool) -> Tensor:
+    """Σ ⟨x_f, x_g⟩ over all pairs of the rows of x."""
+    if training:
+        return _trained(x, (), _all_others)
+    total, x = ops.sum(x, axis=1), side_by_side(x)
+    return 0.5 * (row_dots(total, total) - row_dots(x, x))
 
-
-def _scaled(upstream: Tensor, y: Tensor, x: Tensor, *constants: Tensor) -> list[Any]:
-    return [y * upstream[:, :, None], *(None for _ in constants)]
-
-
-all_dots = Form(lambda x: _scored(x, ops.sum(x, axis=1, keepdims=True) - x), _scaled)
-"""Σ ⟨x_f, x_g⟩ over all pairs of the rows of x."""
 
 # XLA gathers short rows four times as fast as TensorFlow, but only by itself: fused with the sum it is far slower.
-_fused_take = fused(lambda x, places: tf.gather(x, places, axis=1))
-partner_dots = Form(lambda x, partners: _scored(x, _fused_take(x, partners)), _scaled, fuse=False)
-"""The same over the pairs that `partners` makes, which gives each row its one other. For training only."""
+_take = fused(lambda x, places: tf.gather(x, places, axis=1))
 
 
-def _coordinates(x: Tensor, symmetric: Tensor) -> tuple[Tensor, Tensor]:
-    """`symmetric` is (dim, fields, fields), or (1, fields, fields) for one matrix that serves all coordinates."""
-    _, fields, dim = x.shape
-    if symmetric.shape[0] == 1:
-        rows = ops.swapaxes(x, 1, 2)
-        y = ops.reshape(ops.matmul(ops.reshape(rows, (-1, fields)), symmetric[0]), (-1, dim, fields))
-        return _scored(rows, y)[0], ops.swapaxes(y, 1, 2)
-    columns = ops.transpose(x, (2, 0, 1))  # (dim, batch, fields)
-    y = ops.matmul(columns, symmetric)
-    return 0.5 * ops.sum(ops.sum(y * columns, axis=0), axis=1, keepdims=True), ops.transpose(y, (1, 2, 0))
-
-
-def _coordinates_back(upstream: Tensor, y: Tensor, x: Tensor, symmetric: Tensor) -> list[Tensor]:
-    columns = ops.transpose(x, (2, 0, 1))
-    gram = 0.5 * tf.matmul(columns, columns * upstream, transpose_a=True)
-    return [y * upstream[:, :, None], ops.sum(gram, axis=0, keepdims=True) if symmetric.shape[0] == 1 else gram]
-
-
-_coordinate_form = Form(_coordinates, _coordinates_back)
+def partner_dots(x: Tensor, partners: np.ndarray) -> Tensor:
+    """The same for training, over the pairs that `partners` makes, which gives each row its one other."""
+    return _trained(x, (), lambda x: _take(x, tf.constant(partners)))
 
 
 def coordinate_form(x: Tensor, weights: Tensor, pairs: np.ndarray, training: bool) -> Tensor:
@@ -105,7 +123,38 @@ def coordinate_form(x: Tensor, weights: Tensor, pairs: np.ndarray, training: boo
     sources = np.full((fields, fields), -1)
     sources[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
     upper = ops.reshape(ops.transpose(place(weights, sources.ravel())), (weights.shape[1], fields, fields))
-    return _coordinate_form(x, upper + ops.swapaxes(upper, 1, 2), training=training)
+    symmetric = upper + ops.swapaxes(upper, 1, 2)
+    if training:
+        return _trained(x, [symmetric], _coordinate_product, _coordinate_gradients)
+    columns = _by_coordinate(x, symmetric)
+    products = ops.sum(_mixed(columns, symmetric) * columns, axis=0)
+    return 0.5 * ops.sum(side_by_side(products), axis=1, keepdims=True)
+
+
+def _by_coordinate(x: Tensor, symmetric: Tensor) -> Tensor:
+    """(dim, batch, 1, fields) if `symmetric` has a matrix for each coordinate, else (1, batch, dim, fields)."""
+    if symmetric.shape[0] == 1:
+        return ops.expand_dims(ops.swapaxes(x, 1, 2), 0)
+    return ops.expand_dims(ops.transpose(x, (2, 0, 1)), 2)
+
+
+def _as_matrices(columns: Tensor) -> Tensor:
+    return ops.reshape(columns, (columns.shape[0], -1, columns.shape[3]))
+
+
+def _mixed(columns: Tensor, symmetric: Tensor) -> Tensor:
+    return shaped_as(ops.matmul(_as_matrices(columns), symmetric), columns)
+
+
+@fused_if_wide
+def _coordinate_product(x: Tensor, symmetric: Tensor) -> Tensor:
+    return side_by_side(ops.transpose(_mixed(_by_coordinate(x, symmetric), symmetric), (1, 3, 0, 2)))
+
+
+@fused_if_wide
+def _coordinate_gradients(x: Tensor, upstream: Tensor, symmetric: Tensor) -> list[Tensor]:
+    columns = _by_coordinate(x, symmetric)
+    return [0.5 * tf.matmul(_as_matrices(columns), _as_matrices(columns * upstream[:, :, None]), transpose_a=True)]
 
 
 def pair_dots(x: Tensor, pairs: np.ndarray) -> Tensor:

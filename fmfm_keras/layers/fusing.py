@@ -3,41 +3,36 @@
 Inference never runs them, since TF Serving has no XLA. Each is compiled once for each shape.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor
 
+_WIDE = 256  # numbers in a row; with fewer, compiling takes longer than a short run saves
+
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    return tf.function(function, jit_compile=True, autograph=False)
+    compiled = tf.function(function, jit_compile=True, autograph=False)
+
+    def call(*args: Any) -> Any:
+        compiled.get_concrete_function(*args)  # tracing for another layer's shapes is no mistake to warn of
+        return compiled(*args)
+
+    return call
 
 
-class Form:
-    """A score with a hand-written gradient. Weights must be among the inputs, or they would get no gradient.
+def fused_if_wide(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function whose first argument has a row for each of the batch."""
+    compiled = fused(function)
+    return lambda x, *rest: (compiled if x.shape[1:].num_elements() >= _WIDE else function)(x, *rest)
 
-    Args:
-        forward: Takes the inputs, and gives the score and one tensor for the way back.
-        backward: Takes the score's gradient, that tensor and the inputs, and gives a gradient for each input.
-        fuse: Whether training compiles the two.
-    """
 
-    def __init__(
-        self, forward: Callable[..., tuple[Tensor, Tensor]], backward: Callable[..., Sequence[Any]], fuse: bool = True
-    ) -> None:
-        self._plain = forward
-        self._forward = fused(forward) if fuse else forward
-        self._backward = fused(backward) if fuse else backward
+def flat(x: Tensor) -> Tensor:
+    """For a fused function's result. XLA loops over that, and a short last axis makes the loop ten times slower."""
+    return tf.reshape(x, [-1])
 
-    def __call__(self, *inputs: Tensor, training: bool) -> Tensor:
-        if not training:
-            return self._plain(*inputs)[0]
 
-        @tf.custom_gradient
-        def score(*inputs: Tensor) -> tuple[Tensor, Any]:
-            result, kept = self._forward(*inputs)
-            return result, lambda upstream: self._backward(upstream, kept, *inputs)
-
-        return score(*map(tf.convert_to_tensor, inputs))
+def shaped_as(x: Tensor, model: Tensor) -> Tensor:
+    return tf.ensure_shape(tf.reshape(x, tf.shape(model)), model.shape)

@@ -80,23 +80,21 @@ class Lookup:
 
     def _checked(self, ids: Tensor, scale: Tensor | None, fields: list[FieldSpec]) -> tuple[Tensor, Tensor]:
         """An id out of range raises. XLA drops assertions and would read another row, so there it gives NaN."""
-        sizes = np.array([self.layout.sizes[spec.vocabulary] for spec in fields], ids.dtype.as_numpy_dtype)
-        bad = (ids < 0) | (ids >= sizes)
-        bad_rows = tf.reduce_any(bad, axis=1, keepdims=True)
-        # A row of zeros is added, since argmax refuses an empty batch.
-        row = tf.argmax(tf.pad(tf.cast(bad_rows[:, 0], tf.int32), [[0, 1]]))
-        culprits = tf.reduce_sum(tf.where(tf.range(tf.shape(ids, tf.int64)[0])[:, None] == row, ids, 0), axis=0)
-        field = tf.argmax(tf.cast((culprits < 0) | (culprits >= sizes), tf.int32))
-        message = (
+        last = np.array([self.layout.sizes[spec.vocabulary] - 1 for spec in fields], ids.dtype.as_numpy_dtype)
+        lowest, highest = tf.reduce_min(ids, axis=0), tf.reduce_max(ids, axis=0)
+        bad_fields = (lowest < 0) | (highest > last)
+        field = tf.argmax(tf.cast(bad_fields, tf.int32))
+        require(
+            ~tf.reduce_any(bad_fields),
             *("An id is out of range: field", tf.gather([spec.number for spec in fields], field)),
-            *("has id", tf.gather(culprits, field), "but its ids run from 0 to", tf.gather(sizes - 1, field)),
+            *("has id", tf.gather(tf.where(lowest < 0, lowest, highest), field)),
+            *("but its ids run from 0 to", tf.gather(last, field)),
             "Encode the data with the encoder that the model was built on.",
         )
-        require(~tf.reduce_any(bad_rows), *message)
         # Nothing waits for the assertion, so two tables that read the same ids share the work on them.
-        return tf.cast(tf.where(bad, tf.zeros((), ids.dtype), ids), tf.int32), tf.where(
-            bad_rows, np.nan, 1.0 if scale is None else tf.cast(scale, tf.float32)
-        )
+        clipped = tf.minimum(tf.maximum(ids, 0), last)
+        poison = tf.where(tf.reduce_any(clipped != ids, axis=1, keepdims=True), np.nan, 1.0)
+        return tf.cast(clipped, tf.int32), poison if scale is None else poison * tf.cast(scale, tf.float32)
 
     def assemble(self, groups: Sequence[Group], rows: Sequence[Tensor], features: Features) -> Any:
         """The scaled rows of the groups as `(batch, fields, width)`, or for mixed widths a list of `(batch, width)`."""

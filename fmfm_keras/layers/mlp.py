@@ -4,7 +4,7 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults
-from fmfm_keras.layers import noise
+from fmfm_keras.layers import forms, noise
 from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, check_counts, register
 
 
@@ -40,7 +40,7 @@ class MLP(TermLayer, KernelLayer):
             x = layer(x)
             if training and self.dropout:
                 x = noise.dropout(x, self.dropout, noise.draw_seeds(1, self.seed_generator))
-        return self.logit(x)
+        return forms.linear_form(x, self.logit.kernel, training)
 
     def flops(self) -> int:
         return 2 * self.count_params()

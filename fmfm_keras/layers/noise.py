@@ -7,9 +7,11 @@ import keras
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor
-from fmfm_keras.layers.fusing import fused
+from fmfm_keras.layers.fusing import flat, fused, shaped_as
 
 Tensors = Sequence[Tensor]
+Penalties = Sequence[tuple[Tensor, Tensor]]
+"""For each tensor of rows, a vector of weights and each row's place in it."""
 
 _STRIDE = 0x9E3779B1
 
@@ -30,16 +32,17 @@ def _gain(rows: Tensor, scale: Tensor, seed: Tensor, rate: float) -> Tensor:
     return tf.cast(kept, rows.dtype) * (scale[..., None] / (1 - rate))
 
 
-def _forward(rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float) -> tuple[Tensors, Tensor]:
-    outputs = [x * _gain(x, scale, seeds[i], rate) for i, (x, scale) in enumerate(zip(rows, scales))]
-    return outputs, tf.add_n([tf.reduce_sum(tf.reduce_sum(x * x, -1) * w) for x, w in zip(rows, weights)])
+def _forward(rows: Tensors, scales: Tensors, penalties: Penalties, seeds: Tensor, rate: float) -> tuple[Tensors, ...]:
+    outputs = [flat(x * _gain(x, scale, seeds[i], rate)) for i, (x, scale) in enumerate(zip(rows, scales))]
+    weights = [tf.cast(tf.gather(*penalty), x.dtype) for x, penalty in zip(rows, penalties)]
+    return outputs, weights, tf.add_n([tf.reduce_sum(tf.reduce_sum(x * x, -1) * w) for x, w in zip(rows, weights)])
 
 
 def _backward(
     upstream: Tensors, rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float
 ) -> Tensors:
     return [
-        upstream[i] * _gain(x, scale, seeds[i], rate) + x * (2 * upstream[-1] * w)[..., None]
+        flat(upstream[i] * _gain(x, scale, seeds[i], rate) + x * (2 * upstream[-1] * w)[..., None])
         for i, (x, scale, w) in enumerate(zip(rows, scales, weights))
     ]
 
@@ -53,13 +56,13 @@ def draw_seeds(count: int, generator: keras.random.SeedGenerator) -> Tensor:
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     """Several times as fast as Keras's, which draws a random number for each place."""
-    return regularize([x], [tf.ones((), x.dtype)], [tf.zeros((), x.dtype)], seed, rate, fuse=True)[0][0]
+    return regularize([x], [tf.ones((), x.dtype)], [(tf.zeros(1), tf.constant(0))], seed, rate, fuse=True)[0][0]
 
 
 def regularize(
-    rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float, fuse: bool
+    rows: Tensors, scales: Tensors, penalties: Penalties, seeds: Tensor, rate: float, fuse: bool
 ) -> tuple[Tensors, Tensor]:
-    """Each of `rows` times its `scales` and a dropout mask, and the sum of `weights` times the rows' squares.
+    """Each of `rows` times its `scales` and a dropout mask, and the weighted sum of the rows' squares.
 
     `fuse` compiles the passes with XLA, once for each shape, so it is for shapes that recur.
     """
@@ -71,12 +74,13 @@ def regularize(
 
     @tf.custom_gradient
     def both(*rows: Tensor) -> tuple[Tensors, Any]:
-        outputs, penalty = forward(rows, scales, weights, seeds, rate)
+        outputs, weights, penalty = forward(rows, scales, penalties, seeds, rate)
 
         def gradient(*upstream: Tensor) -> Tensors:
-            return backward([tf.convert_to_tensor(part) for part in upstream], rows, scales, weights, seeds, rate)
+            upstream = tuple(map(tf.convert_to_tensor, upstream))
+            return list(map(shaped_as, backward(upstream, rows, scales, weights, seeds, rate), rows))
 
-        return [*outputs, penalty], gradient
+        return [*map(shaped_as, outputs, rows), penalty], gradient
 
     *outputs, penalty = both(*rows)
     return outputs, penalty

@@ -149,7 +149,7 @@ class TableLayer(keras.layers.Layer):
                 rows, penalty = noise.regularize(
                     [self.read(group.width, group.places) for group in part],
                     [group.scale for group in part],
-                    [self._penalty.at(group.width, group.places, self.variable_dtype) for group in part],
+                    [self._penalty.at(group.width, group.places) for group in part],
                     seeds[len(outputs) :],
                     self.dropout,
                     fuse=not listed,
@@ -218,8 +218,8 @@ class _Penalty:
         with tf.init_scope():
             self._tensors = {width: tf.constant(weights) for width, weights in self.arrays.items()}
 
-    def at(self, width: int, places: Tensor, dtype: str) -> Tensor:
-        return tf.cast(tf.gather(self._tensors[width], places) if self._tensors else 1.0, dtype)
+    def at(self, width: int, places: Tensor) -> tuple[Tensor, Tensor]:
+        return (self._tensors[width], places) if self._tensors else (tf.ones(1), tf.constant(0))
 
 
 def as_features(features: Features | Tensor, layer: keras.layers.Layer) -> Features:

@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor, register
-from fmfm_keras.layers.fusing import fused
+from fmfm_keras.training.row_adam import RowAdam
 
 __all__ = ["LazyAdam"]
 
-_NARROW = range(4, 65)  # the widths of row that XLA sums faster than TensorFlow's own kernel
-_POWERS = 2 ** np.arange(25, dtype=np.int32)
 _DENSE_OPTIONS = ("weight_decay", "global_clipnorm", "clipvalue", "use_ema", "gradient_accumulation_steps")
 
 
@@ -55,58 +52,38 @@ class LazyAdam(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
+        self._row_adams: dict[str, RowAdam] = {}  # kept, so that eager steps compile once
         self._momentums = [self.add_variable_from_reference(variable, "momentum") for variable in variables]
         self._velocities = [self.add_variable_from_reference(variable, "velocity") for variable in variables]
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        momentum, velocity = self._momentums[index].value, self._velocities[index].value
         variable = variable.value if isinstance(variable, keras.Variable) else variable
-        rate, step, beta_1, beta_2, epsilon = (
-            tf.cast(
-                keras.ops.convert_to_tensor(number, "float64" if isinstance(number, float) else None), variable.dtype
-            )
-            for number in (learning_rate, self.iterations + 1, self.beta_1, self.beta_2, self.epsilon)
-        )
-        if not isinstance(gradient, tf.IndexedSlices):
-            tf.raw_ops.ResourceApplyAdam(
-                var=variable.handle,
-                m=momentum.handle,
-                v=velocity.handle,
-                beta1_power=beta_1**step,
-                beta2_power=beta_2**step,
-                lr=rate * self.dense_share,
-                beta1=beta_1,
-                beta2=beta_2,
-                epsilon=epsilon,
-                grad=tf.cast(gradient, variable.dtype),
-            )
+        momentum, velocity = (_beside(variable, moments[index]) for moments in (self._momentums, self._velocities))
+        rate, step = tf.cast(learning_rate, variable.dtype), tf.cast(self.iterations, variable.dtype) + 1
+        if isinstance(gradient, tf.IndexedSlices):
+            fresh = RowAdam(variable, momentum, velocity, self.beta_1, self.beta_2, self.epsilon)
+            self._row_adams.setdefault(f"{index} {variable.device}", fresh)(gradient, rate, step)
             return
-        rows, sums = _summed_by_row(gradient)
-        first, second, moved = (tf.gather(target, rows) for target in (momentum, velocity, variable))
-        first += (1 - beta_1) * (sums - first)
-        second += (1 - beta_2) * (tf.square(sums) - second)
-        moved -= rate * tf.sqrt(1 - beta_2**step) / (1 - beta_1**step) * first / (tf.sqrt(second) + epsilon)
-        for target, values in ((momentum, first), (velocity, second), (variable, moved)):
-            target.scatter_update(tf.IndexedSlices(values, rows))
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=momentum.handle,
+            v=velocity.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=rate * self.dense_share,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=tf.cast(gradient, variable.dtype),
+        )
 
     def get_config(self) -> dict[str, Any]:
         options = ("beta_1", "beta_2", "epsilon", "dense_share")
         return super().get_config() | {name: getattr(self, name) for name in options}
 
 
-def _summed_by_row(gradient: tf.IndexedSlices) -> tuple[Tensor, Tensor]:
-    rows, places = tf.unique(gradient.indices)
-    if gradient.values.shape.rank != 2 or gradient.values.shape[1] not in _NARROW:
-        return rows, tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
-    # Lists make the number of ids vary, so it is rounded up to one of 64 sizes an octave, each compiled once.
-    count = tf.size(places)
-    unit = tf.reduce_max(tf.where(count >= 64 * _POWERS, _POWERS, 1))
-    padding = [0, -count % unit]
-    sums = _fused_sums(tf.pad(gradient.values, [padding, [0, 0]]), tf.pad(places, [padding]))
-    return rows, sums[: tf.size(rows)]
-
-
-@fused
-def _fused_sums(values: Tensor, places: Tensor) -> Tensor:
-    return tf.math.unsorted_segment_sum(values, places, tf.size(places))
+def _beside(variable: tf.Variable, moment: keras.Variable) -> tf.Variable:
+    """Under a strategy, each device's copy of a weight is updated by itself. This is that device's moment."""
+    copies = tf.distribute.get_strategy().experimental_local_results(moment.value)
+    return next((copy for copy in copies if copy.device == variable.device), copies[0])
