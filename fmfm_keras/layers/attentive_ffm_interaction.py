@@ -1,7 +1,9 @@
 from typing import Any
 
+import tensorflow as tf
 from keras import ops
 
+from fmfm_keras.layers import forms
 from fmfm_keras.layers.base import Tensor, TermLayer, check_counts, is_list_of_shapes, register
 
 
@@ -37,20 +39,20 @@ class AttentiveFFMInteraction(TermLayer):
 
     def call(self, inputs: Any) -> Tensor:
         vectors, x = inputs if isinstance(inputs, list | tuple) else (inputs, None)
-        keys, values = vectors[..., : self._split], vectors[..., self._split :]
-        if x is not None:
-            values = values * x[:, :, None, None]
+        keys, values = forms.pieces(vectors, [self._split, self._width - self._split], axis=3)
         batch, count = ops.shape(vectors)[:2]
         # T's row sums are A_i times the sum of A_j's rows.
-        sums = ops.matmul(
-            ops.reshape(keys, (batch, count * self._slots, self._split)), ops.swapaxes(ops.sum(keys, axis=2), 1, 2)
+        sums = tf.matmul(
+            ops.reshape(keys, (batch, count * self._slots, self._split)), ops.sum(keys, axis=2), transpose_b=True
         )
         sums = ops.reshape(sums, (batch, count, self._slots, count))
-        attention = ops.exp(sums - ops.stop_gradient(ops.max(sums, axis=2, keepdims=True)))
-        attention = attention / ops.sum(attention, axis=2, keepdims=True)  # (batch, i, slot, j)
-        mixes = ops.matmul(ops.swapaxes(attention, 2, 3), values)  # (batch, i, j, dim)
-        scores = ops.sum(mixes * ops.swapaxes(mixes, 1, 2), axis=3)
-        return ops.sum(scores * ops.triu(ops.ones((count, count), scores.dtype), 1), axis=(1, 2))[:, None]
+        attention = ops.exp(sums - ops.stop_gradient(ops.max(sums, axis=2, keepdims=True)))  # (batch, i, slot, j)
+        scale = (1 - tf.eye(count, dtype=sums.dtype))[:, None] / ops.sum(attention, axis=2, keepdims=True)
+        scale = scale if x is None else scale * x[:, :, None, None]
+        mixes = tf.matmul(attention * scale, values, transpose_a=True)  # (batch, i, j, dim)
+        # This counts each pair twice. With one side held fixed its gradient is right, and its value is halved.
+        twice = ops.sum(mixes * ops.stop_gradient(ops.swapaxes(mixes, 1, 2)), axis=(1, 2, 3))[:, None]
+        return twice - 0.5 * ops.stop_gradient(twice)
 
     def flops(self, features: int = 0) -> int:
         count = self.features or features

@@ -1,6 +1,8 @@
+from collections.abc import Iterator
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from fmfm_keras.layers import forms
@@ -11,8 +13,8 @@ from fmfm_keras.layers.base import Embeddings, KernelLayer, Tensor, TermLayer, c
 class FieldAttention(TermLayer, KernelLayer):
     """AutoInt (Song et al. 2019): self-attention over the fields, x ← ReLU(attention(x) + xW), then one linear unit.
 
-    The attention is Keras's `MultiHeadAttention`, so unlike the paper's it divides the scores by √head_dim and
-    projects the joined heads once more.
+    The attention is that of Keras's `MultiHeadAttention`, so unlike the paper's it divides the scores by √head_dim
+    and projects the joined heads once more.
 
     Args:
         depth: The number of attention layers.
@@ -54,10 +56,20 @@ class FieldAttention(TermLayer, KernelLayer):
         self.logit = self._dense(1, len(self.dims) * width, use_bias=False)
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
-        x = self._stacked(inputs)
+        x = ops.reshape(self._flat(inputs), (-1, self.dims[0]))  # a row for each field
         for attention, residual in zip(self.attentions, self.residuals):
-            x = ops.relu(attention(x, x) + residual(x))
-        return forms.linear_form(forms.side_by_side(x), self.logit.kernel, training)
+            x = ops.relu(sum(self._heads(attention, x), residual(x)))
+        return forms.linear_form(ops.reshape(x, (-1, self.logit.kernel.shape[0])), self.logit.kernel, training)
+
+    def _heads(self, attention: keras.layers.MultiHeadAttention, x: Tensor) -> Iterator[Tensor]:
+        """Each head's share of `attention(x, x)`. Taken one by one they need no transposes, which halves the time."""
+        parts = (attention.query_dense, attention.key_dense, attention.value_dense)
+        into = [ops.unstack(part.kernel, axis=1) for part in parts]
+        for *kernels, out in zip(*into, ops.unstack(attention.output_dense.kernel)):
+            kernels[0] *= self.head_dim**-0.5
+            queries, keys, values = (ops.reshape(x @ k, (-1, len(self.dims), self.head_dim)) for k in kernels)
+            mixes = tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True)) @ values
+            yield ops.reshape(mixes, (-1, self.head_dim)) @ out
 
     def flops(self) -> int:
         fields, last = len(self.dims), self.logit.count_params()

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from fmfm_keras.layers import forms
 from fmfm_keras.layers.base import Embeddings, Tensor, TermLayer
 
 Pair = tuple[int, int]
@@ -88,14 +89,15 @@ class EmbeddingPairLayer(PairLayer, TermLayer):
 
     def _strips(self, inputs: Embeddings) -> list[tuple[Tensor, list[int], Tensor]]:
         """For each field f with pairs (f, g): its embedding, the g's, and their embeddings side by side."""
-        fields, flat = self._listed(inputs), self._flat(inputs)
         strips = []
+        rest = self._flat(inputs) if self._all_pairs else self._listed(inputs)
         for f, pairs in itertools.groupby(self.field_pairs, key=lambda pair: pair[0]):
             partners = [g for _, g in pairs]
-            if len(partners) == len(fields) - 1 - f:
-                strips.append((fields[f], partners, flat[:, sum(self.dims[: f + 1]) :]))
+            if self._all_pairs:  # split off what is left, since the gradient of a slice is as wide as the whole
+                own, rest = forms.pieces(rest, [self.dims[f], sum(self.dims[f + 1 :])], axis=1)
+                strips.append((own, partners, rest))
             else:
-                strips.append((fields[f], partners, ops.concatenate([fields[g] for g in partners], axis=1)))
+                strips.append((rest[f], partners, ops.concatenate([rest[g] for g in partners], axis=1)))
         return strips
 
 

@@ -50,7 +50,7 @@ class Loop:
         verbose: bool,
     ) -> None:
         self.model, self.rows, self.valid, self.plan = model, rows, valid, plan
-        self.stepper = Stepper(model, strategy)
+        self.stepper = Stepper(model, strategy, min(plan.batch_size, rows.rows))
         self.verbose = verbose and self.stepper.is_chief
         self.steps = rows.steps(plan.batch_size)
         checks = max(1, rows.rows // max(defaults.ROWS_BETWEEN_CHECKS, 2 * valid.rows))

@@ -15,11 +15,13 @@ class Stepper:
     """Every worker makes the same batches from the seed and the step, and each replica takes its share of rows.
 
     So each row is seen once an epoch, whatever the sizes of the files, and no worker runs out before another.
+    A short batch is filled up with rows of weight 0, so that there is one shape to compile for.
     """
 
-    def __init__(self, model: keras.Model, strategy: tf.distribute.Strategy) -> None:
+    def __init__(self, model: keras.Model, strategy: tf.distribute.Strategy, batch_size: int) -> None:
         self._encoder, self._strategy = encoder_of(model), strategy
         self._mean_weight = np.float32(self._encoder.totals.weight / self._encoder.totals.rows)
+        self._each = -(-batch_size // strategy.num_replicas_in_sync)
         self._replicas: list[int] = []  # the numbers of this worker's
 
         def note(context: Any) -> int:
@@ -35,7 +37,8 @@ class Stepper:
             logs = strategy.run(tf.autograph.experimental.do_not_convert(model.train_step), args=(data,))
             return {name: strategy.reduce("MEAN", value, axis=None) for name, value in logs.items()}
 
-        signature = keras.tree.flatten([spec] * len(self._replicas))
+        specs = keras.tree.flatten([spec] * len(self._replicas))
+        signature = [tf.TensorSpec((self._each, *part.shape[1:]), part.dtype) for part in specs]
         # A user's own layers may rely on AutoGraph, which takes as long as the tracing itself.
         foreign = any(not type(layer).__module__.startswith(("keras", "fmfm_keras")) for layer in model.layers)
         self._step = tf.function(step, autograph=foreign).get_concrete_function(*signature)
@@ -46,17 +49,12 @@ class Stepper:
 
     def prepare(self, table: pa.RecordBatch) -> list[tf.Tensor]:
         features, labels, weights = example_of(table, self._encoder)
-        example = (features, labels, weights / self._mean_weight)  # the penalty is set for a mean weight of 1
-        count = self._strategy.num_replicas_in_sync
-        if count == 1:
-            return [tf.constant(array) for array in keras.tree.flatten(example)]
-        each = -(-len(table) // count)
-        flat = []
-        for replica in self._replicas:
-            rows = np.arange(replica * each, (replica + 1) * each)
-            *arrays, share = (array[rows % len(table)] for array in keras.tree.flatten(example))
-            flat += [*arrays, share * (rows < len(table))]  # a short batch is filled up with rows of weight 0
-        return [tf.constant(array) for array in flat]
+        arrays, weights = keras.tree.flatten((features, labels)), weights / self._mean_weight  # as the penalty assumes
+        if (size := self._each * self._strategy.num_replicas_in_sync) > len(table):
+            arrays = [array[np.arange(size) % len(table)] for array in arrays]
+            weights = np.pad(weights * np.float32(size / len(table)), (0, size - len(table)))
+        shares = [slice(replica * self._each, (replica + 1) * self._each) for replica in self._replicas]
+        return [tf.convert_to_tensor(array[share]) for share in shares for array in (*arrays, weights)]
 
     def __call__(self, prepared: list[tf.Tensor]) -> dict[str, float]:
         return {name: float(value) for name, value in self._step(*prepared).items()}
