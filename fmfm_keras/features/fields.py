@@ -125,20 +125,19 @@ class MultiValued(TokenField):
             return {self.name: tokens}
         column = Column.of(batch, self.weights)
         if not column.is_list or column.lengths().max() <= 1:
-            column = dataclasses.replace(column, array=self._split(cells.as_text(column)))
-        expected, given = Column(self._split(tokens), self.name, batch).lengths(), column.lengths()
+            column = dataclasses.replace(column, array=cells.split(cells.as_text(column), self.separator))
+        expected, given = Column(cells.split(tokens, self.separator), self.name, batch).lengths(), column.lengths()
         if (unequal := (expected != given).nonzero()[0]).size:
             row = unequal[0]
             raise column.error(row, f'{given[row]} weights for the {expected[row]} items of "{self.name}".')
         values = pa.array(numbers(column.items()), from_pandas=True)
         if values.null_count:
             raise column.items().error(pc.index(values.is_null(), True).as_py(), "a weight is missing.")
-        weights = cells.joined(column, values.cast(pa.string()), self.separator)
+        distinct = values.dictionary_encode()
+        weights = cells.joined(
+            column, cells.with_values(distinct, distinct.dictionary.cast(pa.string())), self.separator
+        )
         return {self.name: tokens, self.weights: weights}
-
-    def _split(self, text: pa.DictionaryArray) -> pa.Array:
-        filled = pc.if_else(pc.equal(text.dictionary, ""), None, text.dictionary)
-        return pc.split_pattern(filled, self.separator).take(text.indices)
 
 
 @dataclass(frozen=True, repr=False)

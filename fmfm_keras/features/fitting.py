@@ -128,8 +128,8 @@ class Fitting:
 
 def _items(lists: pa.DictionaryArray, separator: str, weights: np.ndarray) -> tuple[pa.DictionaryArray, np.ndarray]:
     """The items of delimited strings, each with the weight of its row."""
-    split = pc.split_pattern(lists.dictionary_decode(), separator)
-    items = split.flatten().dictionary_encode()
+    split = cells.split(lists, separator)
+    items = split.flatten()
     tokens = cells.canonical(pc.ascii_trim_whitespace(items.dictionary))
     filled = np.asarray(pc.not_equal(tokens, ""), bool)[items.indices]
     return cells.with_values(items, tokens), weights[pc.list_parent_indices(split)] * filled

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
 from fmfm_keras import defaults
@@ -50,12 +51,12 @@ class FieldInputs(keras.layers.Layer):
     def call(self, features: Features, training: bool = False) -> Features:
         features = dict(features)
         if training and self.unknown_rate:
-            for key in [key for key in features if key.endswith("ids")]:
-                hidden = keras.random.uniform(ops.shape(features[key]), dtype="float32", seed=self.seed_generator)
-                hidden = hidden < self.unknown_rate
-                features[key] = ops.where(hidden, 0, features[key])
-                if key == "ids" and "values" in features:
-                    features["values"] = ops.where(hidden, 1.0, features["values"])
+            keys = [key for key in features if key.endswith("ids")]  # side by side, so that one draw serves all
+            ids, widths = ops.concatenate([features[key] for key in keys], 1), [ops.shape(features[k])[1] for k in keys]
+            hidden = keras.random.uniform(ops.shape(ids), dtype="float32", seed=self.seed_generator) < self.unknown_rate
+            features |= zip(keys, tf.split(ops.where(hidden, 0, ids), widths, 1))
+            if "values" in features:
+                features["values"] = ops.where(tf.split(hidden, widths, 1)[keys.index("ids")], 1.0, features["values"])
         return features
 
     def compute_output_spec(self, features: Features, training: bool = False) -> Features:

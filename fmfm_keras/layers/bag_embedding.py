@@ -19,6 +19,9 @@ class _BagLookup(Lookup):
                 group.scale = group.scale * 0 + 1
         return groups
 
+    def _owners(self, cells: Tensor, column_fields: Tensor, fields: int) -> tuple[Tensor, Any]:
+        return cells, tf.size(column_fields)
+
     def assemble(self, groups: Any, rows: Any, features: Features) -> list[Tensor]:
         vectors, values = [], []
         for group, x in zip(groups, rows):
@@ -26,9 +29,8 @@ class _BagLookup(Lookup):
                 vectors.append(x)
                 values.append(features.get("values", tf.ones_like(group.places, tf.float32)))
             else:
-                values.append(features[list_keys(group.fields[0].number)[1]])
-                shape = tf.concat([tf.shape(values[-1], tf.int64), [group.width]], 0)
-                vectors.append(tf.scatter_nd(tf.where(values[-1] != 0), x, shape))
+                vectors.append(group.pooled(x, features))
+                values += [features[list_keys(spec.number)[1]] for spec in group.fields]
         return [tf.concat(vectors, 1), tf.concat(values, 1)]
 
 

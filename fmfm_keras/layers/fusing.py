@@ -6,6 +6,7 @@ Inference never runs them, since TF Serving has no XLA. Each is compiled once fo
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor
@@ -36,3 +37,28 @@ def flat(x: Tensor) -> Tensor:
 
 def shaped_as(x: Tensor, model: Tensor) -> Tensor:
     return tf.ensure_shape(tf.reshape(x, tf.shape(model)), model.shape)
+
+
+def sizes_from(first: int, an_octave: int) -> np.ndarray:
+    """Evenly many sizes in each octave, from the power of two `first` up to the largest int32."""
+    octaves = first << np.arange(32 - first.bit_length())
+    return np.outer(octaves // an_octave, np.arange(an_octave, 2 * an_octave)).ravel().astype(np.int32)
+
+
+def rounded_up(count: Tensor, sizes: np.ndarray) -> Tensor:
+    """The first of `sizes` that holds `count`, for a shape that varies and should be compiled only a few times."""
+    place = tf.raw_ops.LowerBound(sorted_inputs=sizes[None], values=tf.reshape(count, (1, 1)))
+    return tf.gather(sizes, tf.reshape(place, ()))
+
+
+_segment_sums = fused(lambda rows, owners, count: tf.math.unsorted_segment_sum(rows, owners, count))
+
+
+def segment_sums(rows: Tensor, owners: Tensor, count: Tensor) -> Tensor:
+    """`tf.math.unsorted_segment_sum`, several times as fast."""
+
+    @tf.custom_gradient
+    def sums(rows: Tensor) -> tuple[Tensor, Any]:
+        return _segment_sums(rows, owners, count), lambda upstream: tf.gather(upstream, owners)
+
+    return sums(rows)

@@ -1,7 +1,7 @@
 """Where each field's rows lie in the tables, and how a batch's rows are gathered and pooled."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,43 @@ import tensorflow as tf
 
 from fmfm_keras.features.layout import Features, FieldLayout, FieldSpec, list_keys
 from fmfm_keras.features.ops import require
+from fmfm_keras.layers import fusing
 from fmfm_keras.layers.base import Tensor
 
 Read = Callable[[int, Tensor], Tensor]
 """Gives the rows of the table of some width."""
 
+_ITEM_COUNTS = np.union1d(1024 * np.arange(4), fusing.sizes_from(4096, 4)).astype(np.int32)
+
 
 @dataclass
 class Group:
-    """Rows that are read together: those of single-valued fields of one width, or the items of one list field."""
+    """Rows of one table that are read together: those of single-valued fields, or the items of lists."""
 
     fields: list[FieldSpec]
     width: int
     places: Tensor
     scale: Tensor | None  # multiplies the rows
-    owners: Tensor | None = None  # for a list, the row of the batch that each item belongs to
+    owners: Tensor | None = None  # for items: which of the batch's sums each goes into
+    sums: int | Tensor = 0  # for items: how many a row of the batch has
+    real: Tensor | None = None  # for filled items: false for the filling
+
+    def filled(self) -> "Group":
+        """With the last item repeated, at a scale of 0, up to one of a few counts that XLA can compile for."""
+        if self.owners is None:
+            return self
+        count = tf.size(self.owners)
+        numbers = tf.range(fusing.rounded_up(count, _ITEM_COUNTS))
+        taken, real = tf.minimum(numbers, count - 1), numbers < count
+        places, scale, owners = (tf.gather(part, taken) for part in (self.places, self.scale, self.owners))
+        return replace(self, places=places, scale=scale * tf.cast(real, scale.dtype), owners=owners, real=real)
+
+    def pooled(self, rows: Tensor, features: Features) -> Tensor:
+        """The items' rows as `(batch, sums, width)`."""
+        batch = batch_size(features)
+        recurs = self.real is not None and isinstance(self.sums, int)
+        add = fusing.segment_sums if recurs else tf.math.unsorted_segment_sum
+        return tf.reshape(add(rows, self.owners, batch * self.sums), (batch, self.sums, self.width))
 
 
 class Lookup:
@@ -51,63 +73,72 @@ class Lookup:
 
     def groups(self, features: Features, layout: FieldLayout, dtype: str, check: bool) -> list[Group]:
         """What to read for the fields of `layout`."""
-        groups = []
-        if singles := layout.singles:
-            ids, scale = features["ids"], features.get("values")
-            if check:
-                ids, scale = self._checked(ids, scale, singles)
-            scale = None if scale is None else tf.cast(scale, dtype)
-            places = ids + np.array([self.offsets[spec.vocabulary] for spec in singles], np.int32)
-            if not self.mixed:
-                groups.append(Group(singles, self.widths[0], places, scale))
-            else:  # (fields, batch), so that each field's rows come out in one piece
-                places, scale = (None if part is None else tf.transpose(part) for part in (places, scale))
-                for width in dict.fromkeys(self.widths[spec.vocabulary] for spec in singles):
-                    own = [i for i, spec in enumerate(singles) if self.widths[spec.vocabulary] == width]
-                    part = scale if scale is None or scale.shape[0] == 1 else tf.gather(scale, own)
-                    groups.append(Group([singles[i] for i in own], width, tf.gather(places, own), part))
-        for spec in layout.lists:
-            ids, values = (features[key] for key in list_keys(spec.number))
-            filled = tf.where(values != 0)  # the padding is never read
-            ids, scale = tf.gather_nd(ids, filled)[:, None], tf.gather_nd(values, filled)[:, None]
-            if check:
-                ids, scale = self._checked(ids, scale, [spec])
-            places = ids[:, 0] + self.offsets[spec.vocabulary]
-            groups.append(
-                Group([spec], self.widths[spec.vocabulary], places, tf.cast(scale[:, 0], dtype), filled[:, 0])
-            )
+        groups = self._singles(features, layout.singles, dtype, check) if layout.singles else []
+        for width, own in self._by_width(layout.lists).items():
+            groups.append(self._items(features, [layout.lists[i] for i in own], width, dtype, check))
         return groups
 
-    def _checked(self, ids: Tensor, scale: Tensor | None, fields: list[FieldSpec]) -> tuple[Tensor, Tensor]:
-        """An id out of range raises. XLA drops assertions and would read another row, so there it gives NaN."""
-        last = np.array([self.layout.sizes[spec.vocabulary] - 1 for spec in fields], ids.dtype.as_numpy_dtype)
-        lowest, highest = tf.reduce_min(ids, axis=0), tf.reduce_max(ids, axis=0)
-        bad_fields = (lowest < 0) | (highest > last)
-        field = tf.argmax(tf.cast(bad_fields, tf.int32))
-        require(
-            ~tf.reduce_any(bad_fields),
-            *("An id is out of range: field", tf.gather([spec.number for spec in fields], field)),
-            *("has id", tf.gather(tf.where(lowest < 0, lowest, highest), field)),
-            *("but its ids run from 0 to", tf.gather(last, field)),
-            "Encode the data with the encoder that the model was built on.",
+    def _by_width(self, fields: Sequence[FieldSpec]) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for i, spec in enumerate(fields):
+            found.setdefault(self.widths[spec.vocabulary], []).append(i)
+        return found
+
+    def _singles(self, features: Features, fields: list[FieldSpec], dtype: str, check: bool) -> list[Group]:
+        places, scale = self._places(features["ids"], features.get("values"), fields, None, dtype, check)
+        if not self.mixed:
+            return [Group(fields, self.widths[0], places, scale)]
+        # (fields, batch), so that each field's rows come out in one piece
+        places, scale = (None if part is None else tf.transpose(part) for part in (places, scale))
+        shared = scale is None or scale.shape[0] == 1
+        return [
+            Group([fields[i] for i in own], width, tf.gather(places, own), scale if shared else tf.gather(scale, own))
+            for width, own in self._by_width(fields).items()
+        ]
+
+    def _items(self, features: Features, fields: list[FieldSpec], width: int, dtype: str, check: bool) -> Group:
+        ids, values = ([features[list_keys(spec.number)[i]] for spec in fields] for i in (0, 1))
+        ends = tf.cumsum(tf.stack(tf.shape_n(ids))[:, 1])
+        column_fields = tf.raw_ops.UpperBound(sorted_inputs=ends[None], values=tf.range(ends[-1])[None])[0]
+        values = tf.concat(values, 1)
+        used = values != 0  # the padding is never read
+        ids = tf.concat(ids, 1)
+        ids = tf.where(used, ids, tf.zeros((), ids.dtype)) if check else ids
+        places, scale = self._places(ids, values, fields, column_fields, dtype, check)
+        cells = tf.cast(tf.where(fusing.flat(used))[:, 0], tf.int32)
+        places, scale = (tf.gather(fusing.flat(part), cells) for part in (places, scale))
+        return Group(fields, width, places, scale, *self._owners(cells, column_fields, len(fields)))
+
+    def _owners(self, cells: Tensor, column_fields: Tensor, fields: int) -> tuple[Tensor, Any]:
+        """A `Group`'s owners and sums, for items in `cells` of the lists side by side."""
+        columns = tf.size(column_fields)
+        rows = tf.truncatediv(cells, columns)
+        return rows if fields == 1 else rows * fields + tf.gather(column_fields, cells - rows * columns), fields
+
+    def _places(
+        self, ids: Tensor, scale: Tensor | None, fields: list[FieldSpec], column_fields: Any, dtype: str, check: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Of a matrix of ids, whose columns are `fields`, or belong to them as `column_fields` says."""
+        facts = [(s.number, self.layout.sizes[s.vocabulary] - 1, self.offsets[s.vocabulary]) for s in fields]
+        numbers, last, offsets = (
+            part if column_fields is None else tf.gather(part, column_fields) for part in np.array(facts, np.int32).T
         )
-        # Nothing waits for the assertion, so two tables that read the same ids share the work on them.
-        clipped = tf.minimum(tf.maximum(ids, 0), last)
-        poison = tf.where(tf.reduce_any(clipped != ids, axis=1, keepdims=True), np.nan, 1.0)
-        return tf.cast(clipped, tf.int32), poison if scale is None else poison * tf.cast(scale, tf.float32)
+        if check:
+            ids, poison = _checked(ids, tf.cast(last, ids.dtype), numbers)
+            scale = poison if scale is None else poison * tf.cast(scale, tf.float32)
+        return ids + offsets, None if scale is None else tf.cast(scale, dtype)
 
     def assemble(self, groups: Sequence[Group], rows: Sequence[Tensor], features: Features) -> Any:
         """The scaled rows of the groups as `(batch, fields, width)`, or for mixed widths a list of `(batch, width)`."""
-        parts = []
-        for group, x in zip(groups, rows):
-            if group.owners is not None:
-                x = tf.math.unsorted_segment_sum(x, group.owners, batch_size(features))
-                parts.append(x if self.mixed else x[:, None])
-            else:
-                parts += tf.unstack(x, len(group.fields)) if self.mixed else [x]
+        parts = [x if group.owners is None else group.pooled(x, features) for group, x in zip(groups, rows)]
         order = np.argsort([spec.number for group in groups for spec in group.fields])
         if self.mixed:
-            return [parts[i] for i in order]
+            fields = [
+                field
+                for group, x in zip(groups, parts)
+                for field in tf.unstack(x, len(group.fields), axis=0 if group.owners is None else 1)
+            ]
+            return [fields[i] for i in order]
         stacked = tf.concat(parts, axis=1)
         return stacked if np.all(np.diff(order) > 0) else tf.gather(stacked, order, axis=1)
 
@@ -116,6 +147,23 @@ class Lookup:
         rows = [read(group.width, group.places) for group in groups]
         rows = [x if group.scale is None else x * group.scale[..., None] for group, x in zip(groups, rows)]
         return self.assemble(groups, rows, features)
+
+
+def _checked(ids: Tensor, last: Tensor, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    """The ids, and a factor for each row. An id out of range raises; XLA drops assertions, so the factor is NaN."""
+    lowest, highest = tf.reduce_min(ids, axis=0), tf.reduce_max(ids, axis=0)
+    bad = (lowest < 0) | (highest > last)
+    column = tf.argmax(tf.pad(tf.cast(bad, tf.int32), [[0, 1]]))  # a list may have no columns, which argmax refuses
+    facts = tf.stack([tf.cast(numbers, ids.dtype), tf.where(lowest < 0, lowest, highest), last])
+    field, culprit, limit = tf.unstack(tf.gather(tf.pad(facts, [[0, 0], [0, 1]]), column, axis=1))
+    require(
+        ~tf.reduce_any(bad),
+        *("An id is out of range: field", field, "has id", culprit, "but its ids run from 0 to", limit),
+        "Encode the data with the encoder that the model was built on.",
+    )
+    # Nothing waits for the assertion, so two tables that read the same ids share the work on them.
+    clipped = tf.minimum(tf.maximum(ids, 0), last)
+    return tf.cast(clipped, tf.int32), tf.where(tf.reduce_any(clipped != ids, axis=1, keepdims=True), np.nan, 1.0)
 
 
 def batch_size(features: Features) -> Tensor:

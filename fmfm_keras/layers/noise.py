@@ -32,12 +32,14 @@ def _gain(rows: Tensor, scale: Tensor, seed: Tensor, rate: float) -> Tensor:
     return tf.cast(kept, rows.dtype) * (scale[..., None] / (1 - rate))
 
 
+@fused
 def _forward(rows: Tensors, scales: Tensors, penalties: Penalties, seeds: Tensor, rate: float) -> tuple[Tensors, ...]:
     outputs = [flat(x * _gain(x, scale, seeds[i], rate)) for i, (x, scale) in enumerate(zip(rows, scales))]
     weights = [tf.cast(tf.gather(*penalty), x.dtype) for x, penalty in zip(rows, penalties)]
     return outputs, weights, tf.add_n([tf.reduce_sum(tf.reduce_sum(x * x, -1) * w) for x, w in zip(rows, weights)])
 
 
+@fused
 def _backward(
     upstream: Tensors, rows: Tensors, scales: Tensors, weights: Tensors, seeds: Tensor, rate: float
 ) -> Tensors:
@@ -47,38 +49,31 @@ def _backward(
     ]
 
 
-_FUSED = fused(_forward), fused(_backward)
-
-
 def draw_seeds(count: int, generator: keras.random.SeedGenerator) -> Tensor:
     return tf.cast(keras.random.randint((count,), 0, 2**31 - 1, seed=generator), tf.uint32)
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     """Several times as fast as Keras's, which draws a random number for each place."""
-    return regularize([x], [tf.ones((), x.dtype)], [(tf.zeros(1), tf.constant(0))], seed, rate, fuse=True)[0][0]
+    return regularize([x], [tf.ones((), x.dtype)], [(tf.zeros(1), tf.constant(0))], seed, rate)[0][0]
 
 
 def regularize(
-    rows: Tensors, scales: Tensors, penalties: Penalties, seeds: Tensor, rate: float, fuse: bool
+    rows: Tensors, scales: Tensors, penalties: Penalties, seeds: Tensor, rate: float
 ) -> tuple[Tensors, Tensor]:
-    """Each of `rows` times its `scales` and a dropout mask, and the weighted sum of the rows' squares.
-
-    `fuse` compiles the passes with XLA, once for each shape, so it is for shapes that recur.
-    """
+    """Each of `rows` times its `scales` and a dropout mask, and the weighted sum of the rows' squares."""
     replica = tf.distribute.get_replica_context()
     if replica and replica.num_replicas_in_sync > 1:  # they share the seeds, and each takes its part of one mask
         starts = replica.replica_id_in_sync_group * tf.stack([tf.size(x) for x in rows])
-        seeds = seeds[: len(rows)] + tf.cast(starts, tf.uint32) * tf.constant(_STRIDE, tf.uint32)
-    forward, backward = _FUSED if fuse else (_forward, _backward)
+        seeds = seeds + tf.cast(starts, tf.uint32) * tf.constant(_STRIDE, tf.uint32)
 
     @tf.custom_gradient
     def both(*rows: Tensor) -> tuple[Tensors, Any]:
-        outputs, weights, penalty = forward(rows, scales, penalties, seeds, rate)
+        outputs, weights, penalty = _forward(rows, scales, penalties, seeds, rate)
 
         def gradient(*upstream: Tensor) -> Tensors:
             upstream = tuple(map(tf.convert_to_tensor, upstream))
-            return list(map(shaped_as, backward(upstream, rows, scales, weights, seeds, rate), rows))
+            return list(map(shaped_as, _backward(upstream, rows, scales, weights, seeds, rate), rows))
 
         return [*map(shaped_as, outputs, rows), penalty], gradient
 

@@ -12,6 +12,7 @@ from fmfm_keras.features.layout import Features, FieldLayout
 from fmfm_keras.layers import noise
 from fmfm_keras.layers.base import Tensor
 from fmfm_keras.layers.lookup import Lookup, Read, batch_size
+from fmfm_keras.layers.penalty import Penalty
 
 Dims = int | Sequence[int] | Mapping[str, int]
 
@@ -58,7 +59,7 @@ class TableLayer(keras.layers.Layer):
         self._require_memory(1 if isinstance(fields, dict) else _COPIES_IN_TRAINING)  # a loaded model may only predict
         counts = self.layout.counts
         weights = None if counts is None else self.lookup.join([self.layout.rows / np.maximum(c, 1) for c in counts])
-        self._penalty = _Penalty(l2, weights if l2 else None)
+        self._penalty = Penalty(l2, weights if l2 else None)
 
     @property
     def l2(self) -> float:
@@ -136,30 +137,20 @@ class TableLayer(keras.layers.Layer):
         features = as_features(features, self)
         if not training or not (self.l2 or self.dropout):
             return self.embed(features, self.layout, self.read, check=True)
-        groups = self.lookup.groups(features, self.layout, self.variable_dtype, check=True)
-        rows = self._regularized(groups, batch_size(features))
-        return self.finish(self.lookup.assemble(groups, rows, features))
-
-    def _regularized(self, groups: Sequence[Any], batch: Tensor) -> list[Tensor]:
-        seeds = noise.draw_seeds(len(groups), self.seed_generator)
-        outputs: list[Tensor] = []
-        penalties = []
-        for listed in (False, True):  # the number of items in a batch varies, so lists are not compiled
-            if part := [group for group in groups if (group.owners is not None) == listed]:
-                rows, penalty = noise.regularize(
-                    [self.read(group.width, group.places) for group in part],
-                    [group.scale for group in part],
-                    [self._penalty.at(group.width, group.places) for group in part],
-                    seeds[len(outputs) :],
-                    self.dropout,
-                    fuse=not listed,
-                )
-                outputs += rows
-                penalties.append(penalty)
+        groups = [
+            group.filled() for group in self.lookup.groups(features, self.layout, self.variable_dtype, check=True)
+        ]
+        rows, penalty = noise.regularize(
+            [self.read(group.width, group.places) for group in groups],
+            [group.scale for group in groups],
+            [self._penalty.at(group) for group in groups],
+            noise.draw_seeds(len(groups), self.seed_generator),
+            self.dropout,
+        )
         if self.l2 and self.trainable:
-            factor = self._penalty.factor / tf.cast(tf.maximum(batch, 1), tf.float64)
-            self.add_loss(tf.add_n(penalties) * tf.cast(factor, self.variable_dtype))
-        return outputs
+            factor = self._penalty.factor / tf.cast(tf.maximum(batch_size(features), 1), tf.float64)
+            self.add_loss(penalty * tf.cast(factor, self.variable_dtype))
+        return self.finish(self.lookup.assemble(groups, rows, features))
 
     def compute_output_spec(self, features: Any, training: bool = False) -> Any:
         batch = keras.tree.flatten(as_features(features, self))[0].shape[0]
@@ -203,23 +194,6 @@ class TableLayer(keras.layers.Layer):
             "embeddings_constraint": keras.constraints.serialize(self.embeddings_constraint),
             "seed": self.seed,
         }
-
-
-class _Penalty:
-    """l2, and rows in the data over each feature's count. They are no Keras weights, so `count_params` is true."""
-
-    def __init__(self, l2: float, arrays: Mapping[int, np.ndarray] | None) -> None:
-        with tf.init_scope():
-            self.l2, self.factor = l2, tf.Variable(l2, trainable=False, dtype=tf.float64)
-        self.set_weights(arrays or {})
-
-    def set_weights(self, arrays: Mapping[int, np.ndarray]) -> None:
-        self.arrays = {width: weights.astype(np.float32) for width, weights in arrays.items()}
-        with tf.init_scope():
-            self._tensors = {width: tf.constant(weights) for width, weights in self.arrays.items()}
-
-    def at(self, width: int, places: Tensor) -> tuple[Tensor, Tensor]:
-        return (self._tensors[width], places) if self._tensors else (tf.ones(1), tf.constant(0))
 
 
 def as_features(features: Features | Tensor, layer: keras.layers.Layer) -> Features:

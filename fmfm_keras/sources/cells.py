@@ -134,10 +134,21 @@ def categories(column: Column) -> pa.DictionaryArray:
     return with_values(text, canonical(values))
 
 
-def joined(column: Column, items: pa.Array, separator: str) -> pa.DictionaryArray:
+def joined(column: Column, items: pa.DictionaryArray, separator: str) -> pa.DictionaryArray:
     """The `items` of a column of lists, as one delimited string a row."""
-    offsets = np.concatenate([[0], np.cumsum(column.lengths())]).astype(np.int32)
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), separator).dictionary_encode()
+    lengths = column.lengths()
+    if lengths.max(initial=0) <= 1:  # nothing to join, so the items keep their dictionary
+        codes = np.full(len(lengths), len(items.dictionary), np.int32)
+        codes[lengths == 1] = items.indices
+        return pa.DictionaryArray.from_arrays(codes, pa.concat_arrays([items.dictionary, pa.array([""])]), safe=False)
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, items.dictionary_decode()), separator).dictionary_encode()
+
+
+def split(text: pa.DictionaryArray, separator: str) -> pa.ListArray:
+    """Delimited strings as lists, whose items are dictionary-encoded. "" has no items."""
+    distinct = pc.split_pattern(pc.if_else(pc.equal(text.dictionary, ""), None, text.dictionary), separator)
+    return pa.ListArray.from_arrays(distinct.offsets, distinct.values.dictionary_encode()).take(text.indices)
 
 
 def lists(column: Column, separator: str) -> pa.DictionaryArray:
@@ -151,7 +162,7 @@ def lists(column: Column, separator: str) -> pa.DictionaryArray:
                 pc.match_substring(tokens.dictionary, separator),
                 f"holds the separator {separator!r}. Choose another: MultiValued(..., separator=...).",
             )
-        text = joined(column, tokens.dictionary_decode(), separator)
+        text = joined(column, tokens, separator)
     else:
         text = as_text(column)
     column.refuse(

@@ -1,32 +1,82 @@
-"""JSON Lines. Numbers are kept as they are written, so that no long id passes through a float."""
+"""JSON Lines. Numbers are kept as they are written, so that no long id passes through a float.
 
+pyarrow parses a block whose keys and types are those of some sample lines. It refuses any other, such as one with
+7 and "7" under one key. Python's parser, which is several times slower, then reads that block or names its fault.
+"""
+
+import functools
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources import lines
 from fmfm_keras.sources.batch import Batch, Request
 from fmfm_keras.sources.files import File
 
+_SAMPLE_LINES = 200
+_SCALARS = (pa.string(), pa.int64(), pa.bool_(), pa.null())
+_EXACT = (*_SCALARS, *map(pa.list_, _SCALARS))
+
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None).decode
 
 
 def read(file: File, request: Request) -> Iterator[Batch]:
     keys: dict[str, None] = {}  # a row may leave a key out, so the header grows
-    for block, where in lines.blocks(file):
-        rows = [_parse(line, row, where) for row, line in enumerate(block)]
-        for order in dict.fromkeys(map(tuple, rows)):
-            keys.update(dict.fromkeys(order))
+    unusual: list[str] = []
+
+    def batch(column: Callable[[str], pa.Array], where: Callable[[int], str]) -> Batch:
         absent = request.absent_from(keys)
         header = [*keys, *absent]
-        columns = {}
-        for name, i in request.match(header, file.name).items():
-            key = header[i]
-            columns[name] = _column([row.get(key) for row in rows])
-        yield Batch(pa.record_batch(columns), where, ".", sparse=True, absent=frozenset(absent))
+        columns = {name: column(header[i]) for name, i in request.match(header, file.name).items()}
+        return Batch(pa.record_batch(columns), where, ".", sparse=True, absent=frozenset(absent))
+
+    for block, where in lines.blocks(file):
+        try:
+            table = _table(block, block[:_SAMPLE_LINES] + unusual)
+            keys |= dict.fromkeys(table.column_names)
+            found = batch(functools.partial(_exact_column, table, block), where)
+        except pa.ArrowException:
+            rows = [_parse(line, row, where) for row, line in enumerate(block)]
+            by_keys = dict(zip(map(tuple, rows), block))
+            keys |= dict.fromkeys(key for order in by_keys for key in order)
+            unusual = list(by_keys.values())[-_SAMPLE_LINES:]
+            found = batch(functools.partial(_column, rows), where)
+        yield found
+
+
+def _table(block: list[str], sample: list[str]) -> pa.Table:
+    def parsed(lines: list[str], **options: Any) -> pa.Table:
+        text = pa.BufferReader("\n".join(lines).encode())
+        return pyarrow.json.read_json(text, parse_options=pyarrow.json.ParseOptions(**options))
+
+    types = [
+        (field.name, pa.string() if pa.types.is_timestamp(field.type) else field.type)
+        for field in parsed(sample).schema
+    ]
+    table = parsed(block, explicit_schema=pa.schema(types), unexpected_field_behavior="error")
+    table.validate(full=True)
+    if len(table) != len(block) or not all(line.lstrip().startswith("{") for line in block):
+        raise pa.ArrowInvalid("not one object a line")
+    return table
+
+
+def _exact_column(table: pa.Table, block: list[str], key: str) -> pa.Array:
+    column = table[key].combine_chunks() if key in table.column_names else pa.nulls(len(table))
+    if column.type in _EXACT:
+        return column
+    if column.type == pa.float64():  # its text is taken from the lines, where that gives the same numbers
+        found = pc.extract_regex(pa.array(block), rf'"{re.escape(key)}"\s*:\s*(?P<text>-?\d[-+.\deE]*)')
+        text = pc.struct_field(found, "text")
+        if np.array_equal(text.cast(pa.float64()), column, equal_nan=True):
+            return text
+    raise pa.ArrowInvalid("not as it was written")
 
 
 def _parse(line: str, row: int, where: Callable[[int], str]) -> dict[str, Any]:
@@ -39,7 +89,8 @@ def _parse(line: str, row: int, where: Callable[[int], str]) -> dict[str, Any]:
     return value
 
 
-def _column(values: list[Any]) -> pa.Array:
+def _column(rows: list[dict[str, Any]], key: str) -> pa.Array:
+    values = [row.get(key) for row in rows]
     kinds = set(map(type, values)) - {type(None)}
     if kinds <= {str}:
         return pa.array(values, pa.string())

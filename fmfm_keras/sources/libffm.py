@@ -36,16 +36,16 @@ def read(file: File, request: Request) -> Iterator[Batch]:
         if parts.null_count:
             bad = int(np.argmax(parts.is_null().to_numpy(zero_copy_only=False)[codes]))
             raise DataError(f'{where(int(rows[bad]))}: "{flat[bad]}" is not of the form field:feature:value.')
-        fields = parts.field("field").cast(pa.int32()).to_numpy()[codes]
-        order = np.argsort(fields, kind="stable")
-        present = np.unique(fields).tolist()
+        present, fields = np.unique(parts.field("field").cast(pa.int32()), return_inverse=True)
         if len(present) > limits.MAX_FIELDS:
             raise DataError(f"{file.name} has {len(present):,} fields, and the limit is {limits.MAX_FIELDS:,}.")
+        fields = fields.astype(np.int16)[codes]  # which numpy sorts in linear time
+        by_field = np.split(np.argsort(fields, kind="stable"), np.cumsum(np.bincount(fields)))
+        entries_of = dict(zip(present.tolist(), by_field))
         columns = {"label": labels} if labelled else {}
-        ordered = fields[order]
-        for field in sorted(asked.union(present) if request.others else asked):
-            entries = order[slice(*np.searchsorted(ordered, [field, field + 1]))]
-            offsets = np.searchsorted(rows[entries], np.arange(len(block) + 1)).astype(np.int32)
+        for field in sorted(asked.union(entries_of) if request.others else asked):
+            entries = entries_of.get(field, codes[:0])
+            offsets = np.cumsum(np.bincount(rows[entries] + 1, minlength=len(block) + 1), dtype=np.int32)
             for name, part in ((f"field{field}", "id"), (f"field{field}{VALUES}", "value")):
                 columns[name] = pa.ListArray.from_arrays(offsets, parts.field(part).take(codes[entries]))
         arrays = list(columns.values())

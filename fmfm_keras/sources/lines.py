@@ -3,9 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterator
 
+from fmfm_keras.sources.batch import BATCH_ROWS
 from fmfm_keras.sources.files import File
-
-_LINES = 16_384
 
 
 def blocks(file: File) -> Iterator[tuple[list[str], Callable[[int], str]]]:
@@ -21,7 +20,7 @@ def blocks(file: File) -> Iterator[tuple[list[str], Callable[[int], str]]]:
 
     with file.open_text() as text:
         filled = itertools.filterfalse(str.isspace, text)
-        for first in itertools.count(0, _LINES):
-            if not (lines := list(itertools.islice(filled, _LINES))):
+        for first in itertools.count(0, BATCH_ROWS):
+            if not (lines := list(itertools.islice(filled, BATCH_ROWS))):
                 return
             yield lines, place(first)

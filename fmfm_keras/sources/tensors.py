@@ -31,7 +31,11 @@ def to_arrow(tensor: Any) -> pa.Array:
         tensor = tf.RaggedTensor.from_tensor(tensor)
     if isinstance(tensor, tf.RaggedTensor):
         return pa.ListArray.from_arrays(tensor.row_splits.numpy().astype(np.int32), to_arrow(tensor.values))
-    return pa.array(tensor.numpy(), pa.binary() if tensor.dtype == tf.string else None)
+    if tensor.dtype != tf.string:
+        return pa.array(tensor.numpy())
+    ends = np.concatenate([[0], np.cumsum(tf.strings.length(tensor))])  # so that no Python object is made for each
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(tf.strings.reduce_join(tensor).numpy())]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
 
 
 def read(dataset: tf.data.Dataset, request: Request) -> Iterable[Batch]:

@@ -1,17 +1,15 @@
 """Adam on some rows of a table."""
 
-import numpy as np
 import tensorflow as tf
 
+from fmfm_keras.layers import fusing
 from fmfm_keras.layers.base import Tensor
-from fmfm_keras.layers.fusing import fused
 
 _SMALL_TABLE = 1 << 15  # numbers; for fewer, compiling takes longer than it saves
 _CHUNK = 1 << 16  # numbers that go through all of Adam's passes together, so that they stay in the cache
 # XLA compiles for each shape, so shapes are rounded up: the distinct rows to a power of two, and the ids, whose
 # number varies only with lists, to 64 sizes an octave, among which most batches' own size is.
-_ROW_COUNTS = 2 ** np.arange(6, 31, dtype=np.int32)
-_ID_COUNTS = np.outer(_ROW_COUNTS >> 6, np.arange(64, 128, dtype=np.int32)).ravel()
+_ROW_COUNTS, _ID_COUNTS = fusing.sizes_from(64, 1), fusing.sizes_from(64, 64)
 
 
 class RowAdam:
@@ -28,7 +26,7 @@ class RowAdam:
     ) -> None:
         self._table, self._momentum, self._velocity = table, momentum, velocity
         self._beta_1, self._beta_2, self._epsilon = beta_1, beta_2, epsilon
-        self._fused = fused(self._in_chunks)
+        self._fused = fusing.fused(self._in_chunks)
 
     def __call__(self, gradient: tf.IndexedSlices, rate: Tensor, step: Tensor) -> None:
         shape = self._table.shape
@@ -36,9 +34,10 @@ class RowAdam:
         if shape.rank != 2 or shape.num_elements() < _SMALL_TABLE:
             self._update(rows, tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows)), rate, step)
             return
-        rows = tf.pad(rows, _padding(rows, _ROW_COUNTS), constant_values=shape[0])  # XLA drops writes past the end
-        padding = _padding(places, _ID_COUNTS)
-        sums = _sums(tf.pad(gradient.values, tf.concat([padding, [[0, 0]]], 0)), tf.pad(places, padding), rows)
+        room = fusing.rounded_up(tf.size(rows), _ROW_COUNTS)
+        rows = tf.pad(rows, [[0, room - tf.size(rows)]], constant_values=shape[0])  # XLA drops writes past the end
+        padding = [0, fusing.rounded_up(tf.size(places), _ID_COUNTS) - tf.size(places)]
+        sums = fusing.segment_sums(tf.pad(gradient.values, [padding, [0, 0]]), tf.pad(places, [padding]), room)
         self._fused(rows, sums, rate, step)
 
     def _in_chunks(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor) -> None:
@@ -60,14 +59,3 @@ class RowAdam:
         self._momentum.scatter_update(tf.IndexedSlices(first, rows))
         self._velocity.scatter_update(tf.IndexedSlices(second, rows))
         self._table.scatter_sub(tf.IndexedSlices(size * first / (tf.sqrt(second) + self._epsilon), rows))
-
-
-def _padding(vector: Tensor, sizes: np.ndarray) -> Tensor:
-    """For `tf.pad`, up to the next of `sizes`."""
-    size = tf.shape(vector)[None]
-    return (tf.gather(sizes, tf.raw_ops.LowerBound(sorted_inputs=sizes[None], values=size)) - size) * [[0, 1]]
-
-
-@fused
-def _sums(values: Tensor, places: Tensor, rows: Tensor) -> Tensor:
-    return tf.math.unsorted_segment_sum(values, places, tf.size(rows))
