@@ -4,9 +4,6 @@
 class DataError(ValueError):
     """The data cannot be read as asked. The message names the place, the cause and the way out."""
 
-    missing: str | None = None
-    """The column that was not found, if that is the cause."""
-
 
 class UnknownValuesWarning(UserWarning):
     """Nearly all values of a column are unknown to the model, unlike in training."""

@@ -23,10 +23,12 @@ from fmfm_keras.training.steps import Stepper
 seen, prepare = [], Stepper.prepare
 def watched(self, table):
     tensors = prepare(self, table)
-    seen.extend(tensor.numpy() for tensor in tensors if tensor.shape.rank == 1)
+    weights = [tensor.numpy() for tensor in tensors if tensor.shape.rank == 1]
+    to_marks = self._mean_weight * len(table) / (2 * len(weights[0]))  # a short batch weighs as much as a full one
+    seen.extend(np.rint(part * to_marks * 2**18) for part in weights)
     return tensors
 Stepper.prepare = watched
-options = dict(valid="valid.csv", weight="mark", epochs=6, verbose=False, checkpoint_dir="run")
+options = dict(valid="valid.csv", weight="mark", epochs=6, embedding_dim=32, verbose=False, checkpoint_dir="run")
 model = fk.train("shard*.csv", "click", strategy=strategy, **options)
 probabilities = fk.predict(model, "valid.csv")
 fk.export(model, "served")
@@ -43,7 +45,13 @@ def alone(tmp_path):
     frame[4000:].to_csv(tmp_path / "shard1.csv", index=False)
     fk.synthetic_log(30_000, 1).table.to_pandas().assign(mark=1).to_csv(tmp_path / "valid.csv", index=False)
     model = fk.train(
-        tmp_path / "shard*.csv", "click", valid=tmp_path / "valid.csv", weight="mark", epochs=6, verbose=False
+        tmp_path / "shard*.csv",
+        "click",
+        valid=tmp_path / "valid.csv",
+        weight="mark",
+        epochs=6,
+        embedding_dim=32,
+        verbose=False,
     )
     return fk.evaluate(model, tmp_path / "valid.csv")["auc"]
 

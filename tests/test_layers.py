@@ -7,6 +7,7 @@ import tensorflow as tf
 
 import fmfm_keras as fk
 from fmfm_keras import layers
+from fmfm_keras.features.layout import FieldLayout, FieldSpec, list_keys
 from tests.support import randomized
 
 QUADRATIC = [
@@ -177,3 +178,50 @@ def test_errors_show_the_call_that_would_work(call, message):
 def test_a_table_that_cannot_fit_is_refused_before_it_is_allocated():
     with pytest.raises(MemoryError, match=r"would take 14,227.2 GB.*use fmfm in place of ffm"):
         layers.FieldAwareEmbedding([50_000_000] * 39, 16)
+
+
+@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("dims", [3, [2, 3, 3, 2]])
+@pytest.mark.parametrize("share", [0.0, 0.6])
+def test_lists_train_as_a_loop_over_their_items_does(share, dims, jit):
+    random = np.random.default_rng(0)
+    specs = tuple(FieldSpec(f"f{f}", f, f, listed=f != 1) for f in range(4))
+    ids = [random.integers(9, size=(20, width), dtype=np.int32) for width in (3, 1, 5, 2)]
+    values = [np.float32(random.normal(size=part.shape) * (random.random(part.shape) < share)) for part in ids]
+    values[1] = np.ones((20, 1), np.float32)
+    features = {"ids": ids[1]} | {key: part[f] for f in (0, 2, 3) for key, part in zip(list_keys(f), (ids, values))}
+    layer = built(layers.FieldEmbedding(FieldLayout(specs, (9,) * 4), dims, l2=0.3), features)
+
+    @tf.function(jit_compile=jit, autograph=False)
+    def run(features):
+        with tf.GradientTape() as tape:
+            output = layer(features, training=True)
+            flat = tf.concat(output, 1) if isinstance(output, list) else tf.reshape(output, (20, -1))
+            total = tf.reduce_sum(flat) + sum(layer.losses)
+        return flat, total, [tf.convert_to_tensor(part) for part in tape.gradient(total, layer.trainable_weights)]
+
+    flat, total, gradients = run(features)
+    rows, penalty = layer.get_rows(), 0.0
+    sums, slopes = [np.zeros((20, table.shape[1])) for table in rows], [np.zeros(table.shape) for table in rows]
+    for f, table in enumerate(rows):
+        for row, column in np.argwhere(values[f]):
+            feature, value = ids[f][row, column], values[f][row, column]
+            sums[f][row] += value * table[feature]
+            penalty += 0.3 / 20 * table[feature] @ table[feature]
+            slopes[f][feature] += value + 2 * 0.3 / 20 * table[feature]
+    np.testing.assert_allclose(flat, np.hstack(sums), atol=1e-6)
+    assert float(total) == pytest.approx(np.hstack(sums).sum() + penalty, abs=1e-5)
+    for found, expected in zip(gradients, layer.lookup.join(slopes).values()):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_an_item_out_of_range_names_its_list_and_padding_may_hold_any_id():
+    layer = layers.FieldEmbedding(
+        FieldLayout(tuple(FieldSpec(f"f{f}", f, f, listed=True) for f in range(2)), (3, 5)), 2
+    )
+    features = {"list0_ids": [[2, -1]], "list0_values": [[1.0, 0.0]], "list1_ids": [[4]], "list1_values": [[1.0]]}
+    features = {key: tf.constant(value) for key, value in features.items()}
+    found = layer(features)
+    np.testing.assert_array_equal(found[0], [layer.get_rows()[0][2], layer.get_rows()[1][4]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"field\W+1\W+has id\] \[5\].*to\] \[4"):
+        layer(features | {"list1_ids": tf.constant([[5]])})

@@ -10,29 +10,36 @@ from fmfm_keras.training.sampling import SampledCrossentropy
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
-@pytest.mark.parametrize("count", [7, 30_000])
-def test_lazy_adam_is_adam_on_the_rows_it_touches(mode, count):
+@pytest.mark.parametrize(
+    ("shape", "count", "span"),
+    [((50, 4), 7, 5), ((50, 4), 30_000, 5), ((9000, 4), 7, 5), ((3000, 100), 2001, 2900), ((40_000, 1), 0, 5)],
+    ids=["small", "small, many ids", "compiled", "compiled, in chunks", "no ids"],
+)
+def test_lazy_adam_is_adam_on_the_rows_it_touches(mode, shape, count, span):
     random = np.random.default_rng(0)
-    start = random.normal(size=(50, 4)).astype(np.float32)
+    start = random.normal(size=shape).astype(np.float32)
     table, dense, optimizer = keras.Variable(start), keras.Variable(start), fk.optimizers.LazyAdam(0.1, dense_share=0.5)
     optimizer.build([table, dense])
 
     def step(values, ids, whole):
-        optimizer.apply([tf.IndexedSlices(values, ids, tf.constant([50, 4])), whole], [table, dense])
+        optimizer.apply([tf.IndexedSlices(values, ids, tf.constant(shape)), whole], [table, dense])
 
     run = step if mode == "eager" else tf.function(step, jit_compile=mode == "xla", autograph=False)
-    expected = [[start.astype(np.float64), np.zeros((50, 4)), np.zeros((50, 4))] for _ in range(2)]
+    expected = [[start.astype(np.float64), np.zeros(shape), np.zeros(shape)] for _ in range(2)]
+    untouched = np.ones(len(start), bool)
     for t in range(1, 5):
-        ids = random.integers(3 * t, 3 * t + 5, size=count, dtype=np.int32)
-        values, sums = random.normal(size=(count, 4)).astype(np.float32), np.zeros((50, 4))
+        ids = random.integers(3 * t, 3 * t + span, size=count, dtype=np.int32)
+        ids[: t % 2] = len(start) - 1  # beside the place that padding is sent to
+        values, sums = random.normal(size=(count, shape[1])).astype(np.float32), np.zeros(shape)
         np.add.at(sums, ids, values)
+        untouched[ids] = False
         run(tf.constant(values), tf.constant(ids), tf.constant(sums, tf.float32))
         for (w, m, v), rows, rate in zip(expected, (np.unique(ids), slice(None)), (0.1, 0.05)):
             m[rows], v[rows] = 0.9 * m[rows] + 0.1 * sums[rows], 0.999 * v[rows] + 0.001 * sums[rows] ** 2
             w[rows] -= rate * np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m[rows] / (np.sqrt(v[rows]) + 1e-7)
     for variable, (weights, _, _) in zip((table, dense), expected):
         np.testing.assert_allclose(variable.numpy(), weights, atol=2e-5)
-    untouched = [0, 1, 2, *range(17, 50)]
+    assert untouched.any()
     assert table.numpy()[untouched].tobytes() == start[untouched].tobytes()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fmfm_keras as fk
-from tests.support import every_kind, python, randomized
+from tests.support import EVERY_KIND, ROOT, every_kind, python, randomized
 
 TOKENS = ["two\nlines", 'say "hi"', "a,b", "北京", "naïve", "a\rb", "", "=1+1", "[UNK]", "a\0b"]
 
@@ -54,3 +54,15 @@ def test_a_reloaded_model_goes_on_training_with_its_penalty_and_optimizer(encode
         each.train_on_batch(*batch)
     for ours, theirs in zip(model.get_weights(), reloaded.get_weights()):
         np.testing.assert_allclose(ours, theirs, atol=1e-7)
+
+
+def test_files_of_format_version_1_open_whole():
+    """They were written by 0.1.0, and are never written again."""
+    stored = ROOT / "tests/stored"
+    model, rows = (
+        keras.saving.load_model(stored / "version1.keras"),
+        json.loads((stored / "version1_scores.json").read_text()),
+    )
+    np.testing.assert_allclose(fk.predict(model, rows), rows["probability"], atol=1e-6)
+    assert int(model.optimizer.iterations) == 4
+    assert fk.Schema.load(stored / "version1.json") == fk.encoder_of(model).schema == EVERY_KIND

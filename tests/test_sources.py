@@ -341,3 +341,55 @@ def test_one_hive_partition_by_its_own_path(clean, tmp_path):
     np.testing.assert_allclose(
         fk.predict(model, hive(tmp_path) / "row=2/agent=1e5"), fk.predict(model, path)[2:3], atol=1e-7
     )
+
+
+def read_as(field, source):
+    batches = fk.Schema([field], "y").read(source, labelled=False)
+    return [value for batch in batches for value in batch.table[field.name].to_pylist()]
+
+
+def test_a_column_keeps_its_decimal_mark_from_batch_to_batch():
+    filler = ["7"] * 40_000
+    assert read_as(fk.Numeric("x"), {"x": ["2,5", *filler, "2.000"]})[::40_001] == [2.5, 2000]
+    assert read_as(fk.Numeric("x"), {"x": ["2.5", *filler, "2,000"]})[::40_001] == [2.5, 2000]
+    with pytest.raises(fk.DataError, match=r'row 40002, column "x": "2,5".*decimal=","'):
+        read_as(fk.Numeric("x"), {"x": ["2.000", *filler, "2,5"]})
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize(
+    ("usual", "odd", "token"),
+    [
+        ("7", "18446744073709551615", "18446744073709551615"),
+        ("7", '"007"', "007"),
+        ("7", "2.50", "2.50"),
+        ("1.5", "1.10", "1.10"),
+        ("1.5", "NaN", ""),
+        ("1.5", '2.50, "in": {"x": 3.5}', "2.50"),
+        ("null", "true", "true"),
+        ('"2024-05-17T09:30:00Z"', '"2024-05-18"', "2024-05-18"),
+    ],
+)
+def test_json_values_stay_as_they_are_written_wherever_they_stand(usual, odd, token, late, tmp_path):
+    values = [usual] * 300 * late + [odd] + [usual] * 300
+    path = written(tmp_path / "a.jsonl", "".join(f'{{"x": {value}}}\n' for value in values))
+    plain = "" if usual == "null" else usual.strip('"')
+    assert read_as(fk.Categorical("x"), path) == [token if value is odd else plain for value in values]
+
+
+def test_a_json_number_is_not_taken_from_a_nested_key_of_the_same_name(tmp_path):
+    path = written(tmp_path / "a.jsonl", '{"in": {"x": 3.5}, "x": 1.5}\n{"in": {"x": 4.5}}\n')
+    assert read_as(fk.Categorical("x"), path) == ["1.5", ""]
+
+
+@pytest.mark.parametrize("line", ['{"x": 1} {"x": 2}', '{"x":\n1}', "null", "[1]", '{"x": 1'])
+def test_a_line_that_is_no_json_object_is_named(line, tmp_path):
+    path = written(tmp_path / "a.jsonl", '{"x": 1}\n' * 300 + line + "\n")
+    with pytest.raises(fk.DataError, match="line 301: not"):
+        read_as(fk.Categorical("x"), path)
+
+
+def test_a_partition_above_the_path_serves_only_where_the_file_lacks_the_column(tmp_path):
+    (folder := tmp_path / "day=7").mkdir()
+    assert read_as(fk.Categorical("day"), written(folder / "a.jsonl", '{"x": 1}')) == ["7"]
+    assert read_as(fk.Categorical("day"), written(folder / "b.csv", "x,day\n1,8\n")) == ["8"]

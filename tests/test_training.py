@@ -150,3 +150,36 @@ def test_errors(log, encoder):
         fk.predict(keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), table)
     with pytest.raises(ValueError, match="lost its vocabularies"):
         fk.predict(keras.models.clone_model(randomized(fk.models.fm(encoder))), table)
+
+
+def test_a_model_saved_in_mid_run_has_the_l2_that_it_began_with(log, tmp_path):
+    saving = keras.callbacks.ModelCheckpoint(tmp_path / "last.keras")
+    rates = quick(log.table[:600], l2=0.01, epochs=30, patience=2, callbacks=[saving]).history.history["learning_rate"]
+    assert rates[-1] < rates[0]  # it has stalled, which also raises the penalty
+    assert keras.saving.load_model(tmp_path / "last.keras").get_layer("embedding").l2 == 0.01
+
+
+def test_a_short_batch_has_the_loss_of_its_own_rows(log):
+    model = randomized(fk.models.lr(fk.FieldEncoder.fit(fk.Schema.infer(log.table, "click"), log.table), l2=0.0))
+    model.get_layer("fields").unknown_rate = 0
+    model.compile(keras.optimizers.SGD(0.0), "binary_crossentropy")
+    rows, losses = log.table[:70], []
+    last = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: losses.append(logs["loss"]))
+    fk.train(rows, model=model, valid=rows, batch_size=64, epochs=1, callbacks=[last], verbose=False)
+    full, short = losses[0], 2 * losses[1] - losses[0]  # Keras shows the mean so far
+    assert (64 * full + 6 * short) / 70 == pytest.approx(fk.evaluate(model, rows)["log_loss"], rel=1e-5)
+
+
+@pytest.mark.parametrize("l2", [0.0, 1e-4])
+def test_xla_trains_lists_on_a_large_table_to_the_same_weights(l2):
+    """There the number of items is a dynamic shape, around the pieces that are compiled in any case."""
+    rows, weights = every_kind(1500, tokens=300), []
+    encoder = fk.FieldEncoder.fit(EVERY_KIND, rows)
+    for jit in (False, True):
+        model = randomized(fk.models.fm(encoder, 64, linear=None, l2=l2, dropout=0.0), scale=0.05)
+        model.get_layer("fields").unknown_rate = 0
+        model.compile(fk.optimizers.LazyAdam(epsilon=1e-4), "binary_crossentropy", jit_compile=jit)
+        model.fit(fk.dataset(rows, encoder, 750), epochs=2, verbose=0)
+        weights.append(model.get_layer("embedding").get_weights()[0])
+    assert weights[0].size > 1 << 15
+    np.testing.assert_allclose(*weights, atol=1e-5)

@@ -20,7 +20,7 @@ from fmfm_keras.layers.base import Tensor
 from fmfm_keras.layers.tables import TableLayer
 from fmfm_keras.models.structure import Structure, structure_of
 from fmfm_keras.sources import Source
-from fmfm_keras.training.predicting import BATCH_SIZE, encoded_tables
+from fmfm_keras.training.predicting import encoded_tables, rows_at_once
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def explain(model: keras.Model, source: Source, *, per_row: bool = True) -> Expl
     split = tf.function(split, autograph=False).get_concrete_function(example_spec(encoder, 1))
     kept, sizes, rows = [np.zeros((len(names) + len(pairs), 0), np.float32)], np.zeros(len(names) + len(pairs)), 0
     tables = encoded_tables(encoder, encoder.schema.read(source, labelled=False), labelled=False)
-    for table in encoded.rebatch(tables, BATCH_SIZE):
+    for table in encoded.rebatch(tables, rows_at_once(len(sizes))):
         shares = split(encoded.tensors_of(table)).numpy()
         sizes, rows = sizes + np.abs(shares).sum(axis=1, dtype=np.float64), rows + len(table)
         if per_row:

@@ -47,8 +47,8 @@ def sizes_from(first: int, an_octave: int) -> np.ndarray:
 
 def rounded_up(count: Tensor, sizes: np.ndarray) -> Tensor:
     """The first of `sizes` that holds `count`, for a shape that varies and should be compiled only a few times."""
-    place = tf.raw_ops.LowerBound(sorted_inputs=sizes[None], values=tf.reshape(count, (1, 1)))
-    return tf.gather(sizes, tf.reshape(place, ()))
+    # As a sum, whose bound XLA can infer where it compiles the whole step.
+    return sizes[0] + tf.reduce_sum(tf.cast(count > sizes[:-1], tf.int32) * np.diff(sizes))
 
 
 _segment_sums = fused(lambda rows, owners, count: tf.math.unsorted_segment_sum(rows, owners, count))

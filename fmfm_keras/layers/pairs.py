@@ -1,6 +1,7 @@
 """What the layers that score pairs of fields share."""
 
 import itertools
+from collections import UserList
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ class PairLayer(keras.layers.Layer):
     def __init__(self, pairs: Sequence[Sequence[int]] | None = None, reduce: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         try:
-            self.pairs = None if pairs is None else tuple((int(f), int(g)) for f, g in pairs)
+            self.pairs = None if pairs is None else UserList((int(f), int(g)) for f, g in pairs)
         except (TypeError, ValueError):
             raise ValueError(
                 f"{type(self).__name__} reads its shapes from its input, and pairs takes pairs of field numbers, "
@@ -45,13 +46,11 @@ class PairLayer(keras.layers.Layer):
                 f"got {self.pairs}. Write pairs=[(0, 1)] for the first two fields."
             )
         order = sorted(range(len(ordered)), key=ordered.__getitem__)
+        # No plain list, in each of whose items Keras would look for weights whenever it saves or loads.
+        self.field_pairs = UserList(ordered[i] for i in order)
         self._pair_array = np.array(ordered)[order]
         self._asked_order = None if order == sorted(order) else np.argsort(order)
         self._all_pairs = len(ordered) == fields * (fields - 1) // 2
-
-    @property
-    def field_pairs(self) -> list[Pair]:
-        return [(f, g) for f, g in self._pair_array.tolist()]
 
     def pair_scores(self, inputs: Any, training: bool = False) -> Tensor:
         """`(batch, pairs)`, in the order of `field_pairs`."""
@@ -70,7 +69,7 @@ class PairLayer(keras.layers.Layer):
         return 1 if self.reduce else len(self._pair_array)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"pairs": self.pairs, "reduce": self.reduce}
+        return super().get_config() | {"pairs": self.pairs and list(self.pairs), "reduce": self.reduce}
 
 
 class EmbeddingPairLayer(PairLayer, TermLayer):

@@ -14,7 +14,7 @@ class Penalty:
 
     def __init__(self, l2: float, arrays: Mapping[int, np.ndarray] | None) -> None:
         with tf.init_scope():
-            self.l2, self.factor = l2, tf.Variable(l2, trainable=False, dtype=tf.float64)
+            self.factor = tf.Variable(l2, trainable=False, dtype=tf.float64)
         self.set_weights(arrays or {})
 
     def set_weights(self, arrays: Mapping[int, np.ndarray]) -> None:

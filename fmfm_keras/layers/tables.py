@@ -49,7 +49,7 @@ class TableLayer(keras.layers.Layer):
             raise ValueError(f"l2 must be 0 or more and dropout in [0, 1), got l2={l2} and dropout={dropout}.")
         self.layout = FieldLayout.of(fields)
         self.dims = _field_dims(self.layout, embedding_dim)
-        self.dropout, self.seed = dropout, seed
+        self.l2, self.dropout, self.seed = l2, dropout, seed
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
@@ -61,15 +61,9 @@ class TableLayer(keras.layers.Layer):
         weights = None if counts is None else self.lookup.join([self.layout.rows / np.maximum(c, 1) for c in counts])
         self._penalty = Penalty(l2, weights if l2 else None)
 
-    @property
-    def l2(self) -> float:
-        """Unless it began as 0, it may be changed while the model trains."""
-        return self._penalty.l2
-
-    @l2.setter
-    def l2(self, l2: float) -> None:
-        self._penalty.l2 = l2
-        self._penalty.factor.assign(l2)
+    def scale_penalty(self, times: float) -> None:
+        """Train with so many times `l2` from now on. A saved layer keeps `l2` itself."""
+        self._penalty.factor.assign(times * self.l2)
 
     def _shaped(self, embeddings: Any) -> Any:
         return embeddings
@@ -194,6 +188,16 @@ class TableLayer(keras.layers.Layer):
             "embeddings_constraint": keras.constraints.serialize(self.embeddings_constraint),
             "seed": self.seed,
         }
+
+
+def tables_of(model: keras.Model) -> list[TableLayer]:
+    return [layer for layer in model.layers if isinstance(layer, TableLayer)]
+
+
+def numbers_a_row(model: keras.Model) -> int:
+    """In the embeddings of one row of the data, which decides how many rows fit in the processor's cache."""
+    widths = (layer.lookup.widths[spec.vocabulary] for layer in tables_of(model) for spec in layer.layout.fields)
+    return max(sum(widths), 1)
 
 
 def as_features(features: Features | Tensor, layer: keras.layers.Layer) -> Features:

@@ -1,5 +1,6 @@
 """The signatures of an export, and the names of their inputs."""
 
+import itertools
 import keyword
 import re
 from collections.abc import Callable, Sequence
@@ -27,7 +28,7 @@ def safe_names(names: Sequence[str]) -> dict[str, str]:
     chosen: dict[str, str] = {}
     taken: set[str] = set()
     for name in sorted(names, key=lambda name: safe(name) != name):  # those that need no change choose first
-        candidates = [safe(name), *(f"{safe(name)}_{number}" for number in range(2, len(taken) + 2))]
+        candidates = (safe(name) + (f"_{number}" if number > 1 else "") for number in itertools.count(1))
         chosen[name] = next(candidate for candidate in candidates if candidate.lower() not in taken)
         taken.add(chosen[name].lower())
     return {name: chosen[name] for name in names}

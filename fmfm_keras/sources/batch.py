@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,14 @@ class Request:
 
     Attributes:
         columns: Those that must be there.
+        optional: Those to read if they are there.
         others: Whether to read all the rest too.
         labels: The label columns, wanted or not.
         headerless: The columns of a text file that has no header line.
     """
 
     columns: tuple[str, ...]
+    optional: tuple[str, ...] = ()
     others: bool = False
     labels: tuple[str, ...] = ()
     headerless: tuple[str, ...] | None = None
@@ -41,8 +43,10 @@ class Request:
             exact.setdefault(name, []).append(i)
             folded.setdefault(fold(name), []).append(i)
         found = {}
-        for name in self.columns:
+        for name in (*self.columns, *self.optional):
             places = exact.get(name) or folded.get(fold(name))
+            if not places and name in self.optional:
+                continue
             if not places:
                 raise missing_column(name, header, origin)
             if len(places) > 1:
@@ -72,9 +76,7 @@ def missing_column(name: str, header: Sequence[str], origin: str) -> DataError:
     close = difflib.get_close_matches(name, header, n=1)
     shown = ", ".join(repr(other[:40]) for other in header[:50])
     hint = f' Did you mean "{close[0]}"?' if close else ""
-    error = DataError(f'{origin} has no column "{name}".{hint} Its columns are {shown}.')
-    error.missing = name
-    return error
+    return DataError(f'{origin} has no column "{name}".{hint} Its columns are {shown}.')
 
 
 def _repeated(name: str, origin: str) -> DataError:
@@ -90,6 +92,7 @@ class Batch:
         where: Names the place of a row, for errors: `clicks.csv, line 1042`.
         decimal: The decimal mark of numbers written as text: ".", ",", or "either" where the file's
             dialect leaves it open. None is a point, unless the values prove a comma.
+        marks: The decimal mark that each column has shown so far. The batches of a file share it.
         sparse: Whether the format leaves out a column that is missing in all these rows.
         absent: The columns that were asked for and that a sparse file has not had so far. They hold nulls.
         clean: Whether the columns have their raw types already.
@@ -98,6 +101,7 @@ class Batch:
     table: pa.RecordBatch
     where: Callable[[int], str]
     decimal: str | None = None
+    marks: dict[str, str] = field(default_factory=dict)
     sparse: bool = False
     absent: frozenset[str] = frozenset()
     clean: bool = False

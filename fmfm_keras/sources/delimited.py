@@ -63,7 +63,7 @@ def _dialect(file: File, request: Request) -> _Dialect | None:
         raise DataError(f"{file.name} has a line of over {_BLOCK_BYTES >> 20} MB, the limit. Is it a CSV file?")
     delimiters = [file.options.delimiter] if file.options.delimiter else _sniff(lines)
     heads = {delimiter: _records(lines, delimiter) for delimiter in delimiters}
-    wanted = {fold(name) for name in request.columns}
+    wanted = {fold(name) for name in (*request.columns, *request.optional)}
 
     def named(candidate: tuple[str, int]) -> int:
         delimiter, i = candidate
@@ -73,7 +73,7 @@ def _dialect(file: File, request: Request) -> _Dialect | None:
     line, header = heads[delimiter][i]
     if not named((delimiter, i)) and (names := _given_names(file, request, len(header))):
         return _Dialect(delimiter, names, 0)
-    if not named((delimiter, i)) and any(re.fullmatch(r"-?[\d.]+", cell) for cell in header):
+    if request.columns and not named((delimiter, i)) and any(re.fullmatch(r"-?[\d.]+", cell) for cell in header):
         raise DataError(
             f'{file.name} has no column "{request.columns[0]}", and its first line looks like data: '
             f"{lines[line - 1].strip()[:80]!r}. If it has no header, pass fk.Files(path, columns=[...]), "
@@ -94,7 +94,7 @@ def _given_names(file: File, request: Request, width: int) -> list[str] | None:
     unlabelled = [name for name in names if name not in request.labels]
     if names:
         return unlabelled if width == len(unlabelled) else names
-    if all(re.fullmatch(r"column\d+", name) for name in request.columns):
+    if request.columns and all(re.fullmatch(r"column\d+", name) for name in request.columns):
         return [f"column{i}" for i in range(width)]
     return None
 

@@ -38,13 +38,24 @@ def numbers(column: Column) -> np.ndarray:
 def _parse(column: Column, text: pa.DictionaryArray) -> np.ndarray:
     """The distinct values as floats."""
     values = pc.if_else(is_missing(text.dictionary), None, text.dictionary)
-    decimal = column.batch.decimal
+    marks = column.batch.marks
+    decimal = marks.get(column.name, column.batch.decimal)
     if decimal in (",", "either") or may_hold(values, b","):
-        comma = _has_decimal_commas(column, text, values)
-        fits = pc.match_substring_regex(values, _COMMA if comma else _POINT)
+        comma = decimal == "," if decimal in (".", ",") else _has_decimal_commas(column, text, values)
+        fits, other = (pc.match_substring_regex(values, form) for form in (_POINT, _COMMA)[:: -1 if comma else 1])
+        column.refuse(
+            text,
+            pc.and_not(other, fits).fill_null(False),
+            f'is not a number with the decimal mark "{"," if comma else "."}", which the rest of the column has. '
+            'Write them alike, or say which it is: fk.Files(path, decimal=",") or decimal=".".',
+        )
         column.refuse(text, pc.invert(fits).fill_null(False), _NO_NUMBER)
+        if may_hold(values, b".,"):
+            marks[column.name] = "," if comma else "."
         values = pc.replace_substring(values, "." if comma else ",", "")
         values = pc.replace_substring(pc.if_else(fits, values, None), ",", ".")
+    elif may_hold(values, b"."):
+        marks[column.name] = "."
     try:
         return values.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
@@ -54,8 +65,6 @@ def _parse(column: Column, text: pa.DictionaryArray) -> np.ndarray:
 
 
 def _has_decimal_commas(column: Column, text: pa.DictionaryArray, values: pa.Array) -> bool:
-    if column.batch.decimal in (".", ","):
-        return column.batch.decimal == ","
     point, comma = (
         np.asarray(pc.match_substring_regex(values, form).fill_null(False), bool) for form in (_POINT, _COMMA)
     )

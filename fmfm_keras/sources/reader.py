@@ -102,15 +102,19 @@ def _parts(source: Source) -> Iterator[Any]:
 
 
 def _read_part(part: Any, request: Request) -> Iterable[Batch]:
-    if isinstance(part, File):
-        return _read_file(part, request)
     if isinstance(part, Stored | Iterator):
         return (_select(batch, request) for batch in part)
-    if isinstance(part, tf.data.Dataset):
-        return tensors.read(part, request)
-    if frames.accepts(part):
-        return frames.read(part, request)
-    raise _no_source(part)
+    batches: Iterable[Batch]
+    if isinstance(part, File):
+        batches = _read_file(part, request)
+    elif isinstance(part, tf.data.Dataset):
+        batches = tensors.read(part, request)
+    elif frames.accepts(part):
+        batches = frames.read(part, request)
+    else:
+        raise _no_source(part)
+    marks: dict[str, str] = {}
+    return (replace(batch, marks=marks) for batch in batches)
 
 
 def _no_source(value: Any) -> TypeError:
@@ -138,20 +142,17 @@ def _read_file(file: File, request: Request) -> Iterator[Batch]:
     asked = {fold(name): name for name in request.columns}
     constants = {asked.get(fold(name), name): value for name, value in file.partitions.items()}
     constants = {name: value for name, value in constants.items() if request.others or name in request.columns}
-    stored = tuple(name for name in request.columns if name not in constants)
-    inner = replace(request, columns=stored, others=request.others or not stored)
+    # Those above the given path, as in logs/day=2024-05-18, serve only for a column that the file lacks.
+    above = partitions_of(file.info.path).items()
+    spare = {name: value for name, value in above if name in request.columns and name not in constants}
+    stored = tuple(name for name in request.columns if name not in constants | spare)
+    inner = replace(request, columns=stored, optional=tuple(spare), others=request.others or not stored)
     try:
         for batch in _READERS[_format(file)](file, inner):
             columns = dict(zip(batch.table.column_names, batch.table.columns))
-            columns |= {name: pa.repeat(value, len(batch)) for name, value in constants.items()}
+            filled = {name: value for name, value in spare.items() if name not in columns} | constants
+            columns |= {name: pa.repeat(value, len(batch)) for name, value in filled.items()}
             yield replace(batch, table=pa.record_batch(columns))
-    except DataError as error:
-        above = partitions_of(file.info.path)  # as in logs/day=2024-05-18, given by that path
-        if error.missing not in above or error.missing in file.partitions:
-            raise
-        yield from _read_file(
-            replace(file, partitions=file.partitions | {error.missing: above[error.missing]}), request
-        )
     except UnicodeError as error:
         raise DataError(
             f"{file.name} is not {file.options.encoding} text ({error}). Save it as UTF-8, or name its "

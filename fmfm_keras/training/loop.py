@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from fmfm_keras import defaults
 from fmfm_keras.data.store import RowStore
-from fmfm_keras.layers.tables import TableLayer
+from fmfm_keras.layers.tables import tables_of
 from fmfm_keras.training.callbacks import Prune
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.predicting import Scored
@@ -64,7 +64,6 @@ class Loop:
                 callback.mode = "max"
         self._per_batch = self.callbacks if callbacks else keras.callbacks.Callback()
         self.selection = Selection(model.weights)
-        self._penalties = [(layer, layer.l2) for layer in model.layers if isinstance(layer, TableLayer)]
         self.progress = Progress({})
         self.checkpoint: Checkpoint | None = None
 
@@ -160,8 +159,8 @@ class Loop:
         return logs
 
     def _set_penalties(self, stalls: int) -> None:
-        for layer, l2 in self._penalties:
-            layer.l2 = l2 * defaults.PENALTY_GROWTH**stalls
+        for layer in tables_of(self.model):
+            layer.scale_penalty(defaults.PENALTY_GROWTH**stalls)
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):

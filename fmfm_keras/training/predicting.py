@@ -16,6 +16,7 @@ from fmfm_keras.data.pipeline import check_positive, example_spec
 from fmfm_keras.errors import DataError, UnknownValuesWarning
 from fmfm_keras.features import FieldEncoder, encoder_of, ops
 from fmfm_keras.features.layout import Features, list_keys
+from fmfm_keras.layers.tables import numbers_a_row
 from fmfm_keras.sources import Batch, Source, cells
 from fmfm_keras.sources.reader import ahead
 from fmfm_keras.sources.tensors import to_tensor
@@ -23,8 +24,14 @@ from fmfm_keras.training import scores
 from fmfm_keras.training.sampling import check_rates
 
 BATCH_SIZE = 2048
+_BATCH_NUMBERS = 4_000_000
 
 _scorers: weakref.WeakKeyDictionary[keras.Model, Callable[[Features], Any]] = weakref.WeakKeyDictionary()
+
+
+def rows_at_once(numbers: int) -> int:
+    """For scoring rows that each take so many numbers."""
+    return min(max(_BATCH_NUMBERS // numbers, 16), BATCH_SIZE)
 
 
 def by_label(model: keras.Model, outputs: Any) -> dict[str, Any]:
@@ -80,7 +87,8 @@ class Scored:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, model: keras.Model, tables: Iterable[pa.RecordBatch], batch_size: int = BATCH_SIZE) -> "Scored":
+    def of(cls, model: keras.Model, tables: Iterable[pa.RecordBatch], batch_size: int | None = None) -> "Scored":
+        batch_size = batch_size or rows_at_once(numbers_a_row(model))
         schema, score = encoder_of(model).schema, _scorer(model)
         outputs, labels, weights = [], [], []
         for table in encoded.rebatch(tables, batch_size):
@@ -151,12 +159,13 @@ def _unwrapped(encoder: FieldEncoder, results: dict[str, Any]) -> Any:
     return results[label] if isinstance(label, str) else results
 
 
-def predict(model: keras.Model, source: Source, batch_size: int = BATCH_SIZE) -> Any:
+def predict(model: keras.Model, source: Source, batch_size: int | None = None) -> Any:
     """The click probability of each row, as a numpy `(rows,)` in the source's order. It needs no label column.
 
-    For a schema with a list of labels, a dict with one such array for each.
+    For a schema with a list of labels, a dict with one such array for each. The batch size is at most 2,048 by
+    default, and less for a model with many numbers a row.
     """
-    check_positive(batch_size=batch_size)
+    check_positive(batch_size=1 if batch_size is None else batch_size)
     encoder = encoder_of(model)
     tables = encoded_tables(encoder, encoder.schema.read(source, labelled=False), labelled=False)
     return _unwrapped(encoder, Scored.of(model, tables, batch_size).probabilities)

@@ -6,10 +6,11 @@ from fmfm_keras.layers import fusing
 from fmfm_keras.layers.base import Tensor
 
 _SMALL_TABLE = 1 << 15  # numbers; for fewer, compiling takes longer than it saves
-_CHUNK = 1 << 16  # numbers that go through all of Adam's passes together, so that they stay in the cache
-# XLA compiles for each shape, so shapes are rounded up: the distinct rows to a power of two, and the ids, whose
-# number varies only with lists, to 64 sizes an octave, among which most batches' own size is.
-_ROW_COUNTS, _ID_COUNTS = fusing.sizes_from(64, 1), fusing.sizes_from(64, 64)
+_NOWHERE = 2**31 - 1  # XLA drops writes past the end
+_CHUNK = 1 << 15  # numbers that go through all of Adam's passes together, so that they stay in the cache
+# XLA compiles for each shape, so the number of ids is rounded up: finely for the sums, which are quick to compile,
+# so that most batches need no padding, and coarsely for the rest.
+_FINE, _COARSE = fusing.sizes_from(64, 64), fusing.sizes_from(4, 4)
 
 
 class RowAdam:
@@ -26,24 +27,25 @@ class RowAdam:
     ) -> None:
         self._table, self._momentum, self._velocity = table, momentum, velocity
         self._beta_1, self._beta_2, self._epsilon = beta_1, beta_2, epsilon
+        self._chunk = max(_CHUNK // max(table.shape[1:].num_elements(), 16), 1)
         self._fused = fusing.fused(self._in_chunks)
 
     def __call__(self, gradient: tf.IndexedSlices, rate: Tensor, step: Tensor) -> None:
-        shape = self._table.shape
-        rows, places = tf.unique(gradient.indices)
+        ids, values, shape = gradient.indices, gradient.values, self._table.shape
+        rows, places = tf.unique(ids)
         if shape.rank != 2 or shape.num_elements() < _SMALL_TABLE:
-            self._update(rows, tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows)), rate, step)
+            self._update(rows, tf.math.unsorted_segment_sum(values, places, tf.size(rows)), rate, step)
             return
-        room = fusing.rounded_up(tf.size(rows), _ROW_COUNTS)
-        rows = tf.pad(rows, [[0, room - tf.size(rows)]], constant_values=shape[0])  # XLA drops writes past the end
-        padding = [0, fusing.rounded_up(tf.size(places), _ID_COUNTS) - tf.size(places)]
-        sums = fusing.segment_sums(tf.pad(gradient.values, [padding, [0, 0]]), tf.pad(places, [padding]), room)
-        self._fused(rows, sums, rate, step)
+        count = tf.size(ids)
+        chunks = tf.truncatediv(tf.minimum(count, shape[0]) + self._chunk - 1, self._chunk)
+        room = self._chunk * fusing.rounded_up(chunks, _COARSE)
+        padding = fusing.rounded_up(count, _FINE) - count
+        ids, places = tf.pad(ids, [[0, padding]]), tf.pad(places, [[0, padding]], constant_values=_NOWHERE)
+        self._fused(*_by_row(ids, places, tf.pad(values, [[0, padding], [0, 0]]), room), rate, step)
 
     def _in_chunks(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor) -> None:
-        length, width = self._table.shape
-        size = tf.minimum(1 << max(_CHUNK // width, 1).bit_length() - 1, tf.size(rows))
-        count = tf.reduce_sum(tf.cast(rows < length, tf.int32))
+        size, width = self._chunk, self._table.shape[1]
+        count = tf.reduce_sum(tf.cast(rows != _NOWHERE, tf.int32))
 
         def chunk(start: Tensor) -> list[Tensor]:
             self._update(tf.slice(rows, [start], [size]), tf.slice(sums, [start, 0], [size, width]), rate, step)
@@ -59,3 +61,10 @@ class RowAdam:
         self._momentum.scatter_update(tf.IndexedSlices(first, rows))
         self._velocity.scatter_update(tf.IndexedSlices(second, rows))
         self._table.scatter_sub(tf.IndexedSlices(size * first / (tf.sqrt(second) + self._epsilon), rows))
+
+
+@fusing.fused
+def _by_row(ids: Tensor, places: Tensor, values: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows and their summed gradients, in shapes that do not depend on how many there are."""
+    rows = tf.tensor_scatter_nd_update(tf.fill([room], tf.constant(_NOWHERE, ids.dtype)), places[:, None], ids)
+    return rows, tf.math.unsorted_segment_sum(values, places, room)

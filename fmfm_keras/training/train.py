@@ -16,7 +16,7 @@ from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.features.fields import Field
 from fmfm_keras.features.holder import holder_of
-from fmfm_keras.layers.tables import TableLayer
+from fmfm_keras.layers.tables import numbers_a_row
 from fmfm_keras.sources import Source
 from fmfm_keras.training import preparing
 from fmfm_keras.training.callbacks import Prune
@@ -162,9 +162,7 @@ def train(
 
 
 def recipe_of(model: keras.Model, rows: float) -> defaults.Recipe:
-    tables = [layer for layer in model.layers if isinstance(layer, TableLayer)]
-    numbers = sum(layer.lookup.widths[spec.vocabulary] for layer in tables for spec in layer.layout.fields)
-    return dataclasses.replace(encoder_of(model).recipe, rows=rows, row_numbers=max(numbers, 1))
+    return dataclasses.replace(encoder_of(model).recipe, rows=rows, row_numbers=numbers_a_row(model))
 
 
 def _given_model(model: Any, warm_start: keras.Model | None, options: dict[str, Any]) -> keras.Model | None:
