@@ -67,15 +67,11 @@ def builders():
 
 
 def imports():
-    for module in ("keras", "fmfm_keras"):
-        command = [sys.executable, "-c", f"import {module}"]
-        yield (
-            module,
-            min(
-                seconds(lambda command=command: subprocess.run(command, check=True, capture_output=True))
-                for _ in range(3)
-            ),
-        )
+    """The best of three, each after the modules above it."""
+    modules = ["keras", "fmfm_keras"]
+    script = f"import timeit; print(*(timeit.timeit('import ' + name, number=1) for name in {modules}))"
+    runs = [subprocess.check_output([sys.executable, "-c", script], stderr=subprocess.DEVNULL) for _ in range(3)]
+    return zip(modules, map(min, zip(*(map(float, printed.split()) for printed in runs))))
 
 
 def run(arguments) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import fmfm_keras as fk
-from benchmarks.tools import BATCH, CRITEO, Shape, fit_rate, print_table, scoring_rate, typical
+from benchmarks.tools import BATCH, CRITEO, Shape, fit_rate, print_table, scoring_rate, train_rate, typical
 
 FIELDS, DIM = 39, 16
 
@@ -51,6 +51,8 @@ def rows():
     limit = matmul_rate() / (2 * math.comb(FIELDS, 2) * DIM**2)
     training = fit_rate(fk.models.fmfm(CRITEO.encoder), CRITEO)[0]
     yield "Training through `fit`", training, "the limit", training / (limit / 3)
+    looped = train_rate(CRITEO.table(70 * BATCH), BATCH, model=fk.models.fmfm(CRITEO.encoder))
+    yield "Training through `fk.train`", looped, "the limit", looped / (limit / 3)
     scoring = scoring_rate(fk.models.fmfm(CRITEO.encoder), CRITEO)
     yield "Scoring ids", scoring, "the limit", scoring / limit
     dense = fit_rate(fk.models.fmfm(CRITEO.encoder), CRITEO, keras.optimizers.Adam(), steps=10)[0]

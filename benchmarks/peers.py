@@ -15,7 +15,7 @@ import pyarrow.csv
 
 import fmfm_keras as fk
 from benchmarks.builders import SHRUNK_DIMS
-from benchmarks.tools import CRITEO, fit_rate, print_table, scoring_rate, seconds
+from benchmarks.tools import CRITEO, fit_rate, print_table, scoring_rate, seconds, train_rate
 
 SCRIPTS = Path(__file__).parent / "peer_scripts"
 DEEPCTR_MODELS = ["deep_fm", "fmfm", "fwfm"]  # it takes minutes to trace each of the last two
@@ -67,6 +67,8 @@ def against_xlearn(python: str, folder: Path):
     for name, model in models.items():
         ours = fit_rate(model, CRITEO)[0]
         yield f"{name}, training", ours, "xLearn's FFM, k=4", theirs, ours / theirs
+    ours = train_rate(folder / "a.ffm", 1024, label="label", model="ffm")
+    yield "`ffm`, k=4, training on xLearn's file", ours, "xLearn's FFM, k=4", theirs, ours / theirs
 
 
 def race(python: str, frappe: Path, folder: Path):

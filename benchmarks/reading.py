@@ -42,7 +42,9 @@ def sources(table, folder: Path):
                 writer.write(record)
     yield "TFRecord, each row 40 times", folder / "a.tfrecord", 4 * FEW
     columns = {name: column.to_numpy(False) for name, column in zip(table.column_names, table[: 4 * FEW].columns)}
-    yield "tf.data.Dataset", tf.data.Dataset.from_tensor_slices(columns).batch(8192), 4 * FEW
+    dataset = tf.data.Dataset.from_tensor_slices(columns).batch(8192).cache()
+    drain(dataset)
+    yield "tf.data.Dataset, cached", dataset, 4 * FEW
     lines = (
         " ".join([str(row.pop("click")), *(f"{f}:{token}:1" for f, token in enumerate(row.values()))]) for row in few
     )

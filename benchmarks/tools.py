@@ -12,6 +12,9 @@ import pyarrow as pa
 import tensorflow as tf
 
 import fmfm_keras as fk
+from fmfm_keras.defaults import Recipe
+from fmfm_keras.layers.tables import numbers_a_row
+from fmfm_keras.training.predicting import rows_at_once
 
 BATCH = 2048
 
@@ -94,7 +97,7 @@ class StepClock(keras.callbacks.Callback):
 
 def fit_rate(model: keras.Model, shape: Shape, optimizer=None, steps: int = 60) -> tuple[float, float]:
     """Rows a second through `fit`, and the clock's reading when the first step ended."""
-    batch = 256 if model.name == "ffm" and shape.fields > 20 else BATCH  # as `train` chooses
+    batch = Recipe(1e7, shape.fields, 0.25, numbers_a_row(model)).batch_size  # as `train` chooses on large data
     features, labels = zip(*shape.batches(min(steps, 30), batch))
     data = tf.data.Dataset.from_tensor_slices(({"ids": [part["ids"] for part in features]}, list(labels))).repeat()
     model.compile(optimizer or fk.optimizers.LazyAdam(), "binary_crossentropy")
@@ -103,7 +106,15 @@ def fit_rate(model: keras.Model, shape: Shape, optimizer=None, steps: int = 60) 
     return batch / clock.step_seconds, clock.ends[0]
 
 
-def scoring_rate(model: keras.Model, shape: Shape, batch: int = BATCH) -> float:
+def train_rate(source, batch_size: int, **options) -> float:
+    """Rows a second through `fk.train`."""
+    clock = StepClock()
+    fk.train(source, epochs=1, batch_size=batch_size, callbacks=[clock], verbose=False, **options)
+    return batch_size / clock.step_seconds
+
+
+def scoring_rate(model: keras.Model, shape: Shape) -> float:
+    batch = rows_at_once(numbers_a_row(model))  # as `predict` chooses
     batches = iter([features for features, _ in shape.batches(10, batch)] * 100_000)
     score = tf.function(model, autograph=False).get_concrete_function(
         {"ids": tf.TensorSpec((None, shape.fields), tf.int32)}

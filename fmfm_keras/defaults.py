@@ -40,7 +40,7 @@ class Recipe:
     rows: float
     fields: int
     click_rate: float
-    row_numbers: int = 1  # in the embeddings of one row of the data
+    row_numbers: int = 1  # in the largest tensors, for one row of the data
 
     @property
     def evidence(self) -> float:
@@ -81,8 +81,9 @@ class Recipe:
 
     @property
     def batch_size(self) -> int:
-        """About a hundred steps an epoch, until a larger batch is no faster or its embeddings outgrow the cache."""
-        return min(max(2 ** round(math.log2(min(self.rows / 100, 2e6 / self.row_numbers))), 64), 2048)
+        """About a hundred steps an epoch, until a larger batch is no faster or its tensors pass 32 MB."""
+        power = min(round(math.log2(self.rows / 100)), int(math.log2(8e6 / self.row_numbers)))
+        return 2 ** min(max(power, 6), 11)
 
     @property
     def learning_rate(self) -> float:

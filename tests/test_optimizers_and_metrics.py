@@ -12,7 +12,7 @@ from fmfm_keras.training.sampling import SampledCrossentropy
 @pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
 @pytest.mark.parametrize(
     ("shape", "count", "span"),
-    [((50, 4), 7, 5), ((50, 4), 30_000, 5), ((9000, 4), 7, 5), ((3000, 100), 2001, 2900), ((40_000, 1), 0, 5)],
+    [((50, 4), 7, 5), ((50, 4), 30_000, 5), ((9000, 2, 2), 7, 5), ((3000, 100), 2001, 2900), ((40_000,), 0, 5)],
     ids=["small", "small, many ids", "compiled", "compiled, in chunks", "no ids"],
 )
 def test_lazy_adam_is_adam_on_the_rows_it_touches(mode, shape, count, span):
@@ -30,7 +30,7 @@ def test_lazy_adam_is_adam_on_the_rows_it_touches(mode, shape, count, span):
     for t in range(1, 5):
         ids = random.integers(3 * t, 3 * t + span, size=count, dtype=np.int32)
         ids[: t % 2] = len(start) - 1  # beside the place that padding is sent to
-        values, sums = random.normal(size=(count, shape[1])).astype(np.float32), np.zeros(shape)
+        values, sums = random.normal(size=(count, *shape[1:])).astype(np.float32), np.zeros(shape)
         np.add.at(sums, ids, values)
         untouched[ids] = False
         run(tf.constant(values), tf.constant(ids), tf.constant(sums, tf.float32))

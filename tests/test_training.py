@@ -170,16 +170,16 @@ def test_a_short_batch_has_the_loss_of_its_own_rows(log):
     assert (64 * full + 6 * short) / 70 == pytest.approx(fk.evaluate(model, rows)["log_loss"], rel=1e-5)
 
 
-@pytest.mark.parametrize("l2", [0.0, 1e-4])
-def test_xla_trains_lists_on_a_large_table_to_the_same_weights(l2):
+@pytest.mark.parametrize(("l2", "dim"), [(0.0, 64), (1e-4, 64), (0.0, 4)])
+def test_xla_trains_lists_to_the_same_weights(l2, dim):
     """There the number of items is a dynamic shape, around the pieces that are compiled in any case."""
     rows, weights = every_kind(1500, tokens=300), []
     encoder = fk.FieldEncoder.fit(EVERY_KIND, rows)
     for jit in (False, True):
-        model = randomized(fk.models.fm(encoder, 64, linear=None, l2=l2, dropout=0.0), scale=0.05)
+        model = randomized(fk.models.fm(encoder, dim, linear=None, l2=l2, dropout=0.0), scale=0.05)
         model.get_layer("fields").unknown_rate = 0
         model.compile(fk.optimizers.LazyAdam(epsilon=1e-4), "binary_crossentropy", jit_compile=jit)
         model.fit(fk.dataset(rows, encoder, 750), epochs=2, verbose=0)
         weights.append(model.get_layer("embedding").get_weights()[0])
-    assert weights[0].size > 1 << 15
+    assert (weights[0].size > 1 << 15) == (dim == 64)  # only a large table's update is compiled
     np.testing.assert_allclose(*weights, atol=1e-5)

@@ -54,6 +54,9 @@ class BagEmbedding(TableLayer):
         super().__init__(fields, embedding_dim, slots, **kwargs)
         self.slots = slots
 
+    def numbers_a_row(self) -> int:
+        return len(self.dims) ** 2 * self.dims[0]  # attention makes a vector for each pair
+
     def _shaped(self, embeddings: list[Tensor]) -> list[Tensor]:
         vectors, values = embeddings
         return [ops.reshape(vectors, (*ops.shape(values), self.slots, self.dims[0])), values]

@@ -25,7 +25,7 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def fused_if_wide(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function whose first argument has a row for each of the batch."""
+    """`fused` where the rows of the first argument are long, and else the function as it is."""
     compiled = fused(function)
     return lambda x, *rest: (compiled if x.shape[1:].num_elements() >= _WIDE else function)(x, *rest)
 

@@ -65,6 +65,9 @@ class TableLayer(keras.layers.Layer):
         """Train with so many times `l2` from now on. A saved layer keeps `l2` itself."""
         self._penalty.factor.assign(times * self.l2)
 
+    def numbers_a_row(self) -> int:
+        return sum(self.lookup.widths[spec.vocabulary] for spec in self.layout.fields)
+
     def _shaped(self, embeddings: Any) -> Any:
         return embeddings
 
@@ -195,9 +198,8 @@ def tables_of(model: keras.Model) -> list[TableLayer]:
 
 
 def numbers_a_row(model: keras.Model) -> int:
-    """In the embeddings of one row of the data, which decides how many rows fit in the processor's cache."""
-    widths = (layer.lookup.widths[spec.vocabulary] for layer in tables_of(model) for spec in layer.layout.fields)
-    return max(sum(widths), 1)
+    """In the largest tensors, for one row of the data. It decides how many rows make a good batch."""
+    return max(sum(layer.numbers_a_row() for layer in tables_of(model)), 1)
 
 
 def as_features(features: Features | Tensor, layer: keras.layers.Layer) -> Features:

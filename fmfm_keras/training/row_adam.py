@@ -1,13 +1,17 @@
-"""Adam on some rows of a table."""
+"""Adam on some rows of a table.
+
+Where XLA compiles a whole step, lists make the number of ids a dynamic shape, and `tf.unique` then also takes in
+whatever lies past their end. So only the places that it gives for the real ids are used.
+"""
 
 import tensorflow as tf
 
 from fmfm_keras.layers import fusing
 from fmfm_keras.layers.base import Tensor
 
-_SMALL_TABLE = 1 << 15  # numbers; for fewer, compiling takes longer than it saves
-_NOWHERE = 2**31 - 1  # XLA drops writes past the end
+_SMALL_TABLE = 1 << 15  # numbers; passing over so few costs less than compiling
 _CHUNK = 1 << 15  # numbers that go through all of Adam's passes together, so that they stay in the cache
+_NOWHERE = 2**31 - 1  # XLA drops writes past the end
 # XLA compiles for each shape, so the number of ids is rounded up: finely for the sums, which are quick to compile,
 # so that most batches need no padding, and coarsely for the rest.
 _FINE, _COARSE = fusing.sizes_from(64, 64), fusing.sizes_from(4, 4)
@@ -27,40 +31,50 @@ class RowAdam:
     ) -> None:
         self._table, self._momentum, self._velocity = table, momentum, velocity
         self._beta_1, self._beta_2, self._epsilon = beta_1, beta_2, epsilon
+        self._length, *self._row_shape = table.shape
         self._chunk = max(_CHUNK // max(table.shape[1:].num_elements(), 16), 1)
         self._fused = fusing.fused(self._in_chunks)
 
     def __call__(self, gradient: tf.IndexedSlices, rate: Tensor, step: Tensor) -> None:
-        ids, values, shape = gradient.indices, gradient.values, self._table.shape
-        rows, places = tf.unique(ids)
-        if shape.rank != 2 or shape.num_elements() < _SMALL_TABLE:
-            self._update(rows, tf.math.unsorted_segment_sum(values, places, tf.size(rows)), rate, step)
+        ids, values, length = gradient.indices, gradient.values, self._length
+        if self._table.shape.num_elements() < _SMALL_TABLE:
+            sums, uses = (
+                tf.math.unsorted_segment_sum(part, ids, length) for part in (values, tf.ones_like(ids, tf.int32))
+            )
+            used = tf.reshape(tf.cast(uses > 0, sums.dtype), [length] + [1] * len(self._row_shape))
+            self._update(tf.range(length), sums, rate, step, used)
             return
         count = tf.size(ids)
-        chunks = tf.truncatediv(tf.minimum(count, shape[0]) + self._chunk - 1, self._chunk)
-        room = self._chunk * fusing.rounded_up(chunks, _COARSE)
-        padding = fusing.rounded_up(count, _FINE) - count
-        ids, places = tf.pad(ids, [[0, padding]]), tf.pad(places, [[0, padding]], constant_values=_NOWHERE)
-        self._fused(*_by_row(ids, places, tf.pad(values, [[0, padding], [0, 0]]), room), rate, step)
+        chunks = tf.truncatediv(tf.minimum(count, length) + self._chunk - 1, self._chunk)  # XLA cannot bound //
+        padding = [[0, fusing.rounded_up(count, _FINE) - count]]
+        rows, sums = _by_row(
+            tf.pad(ids, padding),
+            tf.pad(tf.unique(ids)[1][:count], padding, constant_values=_NOWHERE),
+            tf.pad(values, padding + [[0, 0]] * len(self._row_shape)),
+            self._chunk * fusing.rounded_up(chunks, _COARSE),
+        )
+        self._fused(rows, sums, rate, step)
 
     def _in_chunks(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor) -> None:
-        size, width = self._chunk, self._table.shape[1]
         count = tf.reduce_sum(tf.cast(rows != _NOWHERE, tf.int32))
 
         def chunk(start: Tensor) -> list[Tensor]:
-            self._update(tf.slice(rows, [start], [size]), tf.slice(sums, [start, 0], [size, width]), rate, step)
-            return [start + size]
+            own = tf.slice(sums, [start] + [0] * len(self._row_shape), [self._chunk, *self._row_shape])
+            self._update(tf.slice(rows, [start], [self._chunk]), own, rate, step)
+            return [start + self._chunk]
 
         tf.while_loop(lambda start: start < count, chunk, [0])
 
-    def _update(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor) -> None:
+    def _update(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor, used: Tensor = 1.0) -> None:
+        """`used` is 0 for the rows that are to stay as they are."""
         first, second = tf.gather(self._momentum, rows), tf.gather(self._velocity, rows)
-        first += (1 - self._beta_1) * (sums - first)
-        second += (1 - self._beta_2) * (tf.square(sums) - second)
-        size = rate * tf.sqrt(1 - self._beta_2**step) / (1 - self._beta_1**step)
+        first += used * (1 - self._beta_1) * (sums - first)
+        second += used * (1 - self._beta_2) * (tf.square(sums) - second)
+        size = used * rate * tf.sqrt(1 - self._beta_2**step) / (1 - self._beta_1**step)
         self._momentum.scatter_update(tf.IndexedSlices(first, rows))
         self._velocity.scatter_update(tf.IndexedSlices(second, rows))
-        self._table.scatter_sub(tf.IndexedSlices(size * first / (tf.sqrt(second) + self._epsilon), rows))
+        floor = self._epsilon + (1 - used)  # an epsilon of 0 must not make an unused row 0 / 0
+        self._table.scatter_sub(tf.IndexedSlices(size * first / (tf.sqrt(second) + floor), rows))
 
 
 @fusing.fused
