@@ -18,7 +18,7 @@ HASH_SIZE = 1 << 20
 # Training
 EPOCHS = 100
 PATIENCE = 4
-LEARNING_RATE_DECAY = 0.5  # after each validation that is no better than the best
+LEARNING_RATE_DECAY = 0.5  # after each validation that shows no progress
 PENALTY_GROWTH = 3.0  # likewise: noisy labels want tens of times the l2 of clean ones, and only validation tells
 AVERAGE_DECAY = 0.7  # of the running average of the weights, from one validation to the next
 HOLDOUT_SHARE = 0.1

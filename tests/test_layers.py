@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import keras
@@ -225,3 +226,23 @@ def test_an_item_out_of_range_names_its_list_and_padding_may_hold_any_id():
     np.testing.assert_array_equal(found[0], [layer.get_rows()[0][2], layer.get_rows()[1][4]])
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"field\W+1\W+has id\] \[5\].*to\] \[4"):
         layer(features | {"list1_ids": tf.constant([[5]])})
+
+
+@pytest.mark.parametrize(
+    "kind", [layers.MLP, layers.FieldAttention, functools.partial(layers.CrossNetwork, kind="vector")]
+)
+@pytest.mark.filterwarnings("ignore:.*quantize")  # of the layers around the dense ones
+def test_keras_can_quantize_the_dense_layers_within(kind):
+    x, inputs = np.random.default_rng(0).normal(0, 0.3, (20, 3, 4)).astype(np.float32), keras.Input((3, 4))
+    model = keras.Model(inputs, kind()(inputs))
+    before = model(x)
+    model.quantize("int8")
+    assert any(weight.dtype == "int8" for weight in model.weights)
+    np.testing.assert_allclose(model(x), before, atol=0.03)
+
+
+def test_l2_can_be_changed_in_training():
+    layer, ids = layers.FieldEmbedding([5, 5], 2, l2=1.0, embeddings_initializer="ones"), tf.constant([[1, 2]])
+    layer.l2 = 10.0
+    layer(ids, training=True)
+    assert float(sum(layer.losses)) == 40

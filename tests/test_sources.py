@@ -380,16 +380,57 @@ def test_json_values_stay_as_they_are_written_wherever_they_stand(usual, odd, to
 def test_a_json_number_is_not_taken_from_a_nested_key_of_the_same_name(tmp_path):
     path = written(tmp_path / "a.jsonl", '{"in": {"x": 3.5}, "x": 1.5}\n{"in": {"x": 4.5}}\n')
     assert read_as(fk.Categorical("x"), path) == ["1.5", ""]
+    path = written(tmp_path / "a.jsonl", '{"in": {"x": 18446744073709551001}, "x": 18446744073709551002}')
+    assert read_as(fk.Categorical("x"), path) == ["18446744073709551002"]
 
 
-@pytest.mark.parametrize("line", ['{"x": 1} {"x": 2}', '{"x":\n1}', "null", "[1]", '{"x": 1'])
-def test_a_line_that_is_no_json_object_is_named(line, tmp_path):
-    path = written(tmp_path / "a.jsonl", '{"x": 1}\n' * 300 + line + "\n")
-    with pytest.raises(fk.DataError, match="line 301: not"):
+@pytest.mark.parametrize("before", [0, 300])
+@pytest.mark.parametrize(
+    "line", ['{"x": 1}{"x": 2, "y":\n{"z": 1}}', '{"x": 1} {"x": 2}', '{"x":\n1}', "null", "[1]", '{"x": 1']
+)
+def test_a_line_that_is_no_json_object_is_named(line, before, tmp_path):
+    path = written(tmp_path / "a.jsonl", '{"x": 1}\n' * before + line + "\n")
+    with pytest.raises(fk.DataError, match=f"line {before + 1}: not"):
         read_as(fk.Categorical("x"), path)
 
 
 def test_a_partition_above_the_path_serves_only_where_the_file_lacks_the_column(tmp_path):
     (folder := tmp_path / "day=7").mkdir()
-    assert read_as(fk.Categorical("day"), written(folder / "a.jsonl", '{"x": 1}')) == ["7"]
+    assert read_as(fk.Categorical("day"), written(folder / "a.csv", "x,y\n1,0\n")) == ["7"]
     assert read_as(fk.Categorical("day"), written(folder / "b.csv", "x,day\n1,8\n")) == ["8"]
+
+
+NESTED = [
+    {
+        "y": 1,
+        "at": {"os": "ios", "geo": {"km": 1.5}},
+        "imp": [{"id": "a", "tags": ["p", "q"]}, {"id": "b", "tags": ["r"]}],
+    },
+    {"y": 0, "at": {"geo": None, "os": "web"}, "imp": []},
+    {"y": 0, "at": None, "imp": [{"tags": [], "id": "c"}]},
+]
+
+
+@pytest.mark.parametrize("way", ["jsonl", "jsonl of mixed types", "parquet", "arrow", "pandas", "polars"])
+def test_nested_objects_give_dotted_columns(way, tmp_path):
+    table = pa.Table.from_pylist(NESTED)
+    pq.write_table(table, tmp_path / "a.parquet")
+    rows = [*NESTED[:2], NESTED[2] | {"y": "0" if "mixed" in way else 0}]
+    source = {
+        "parquet": tmp_path / "a.parquet",
+        "arrow": table,
+        "pandas": pd.DataFrame(NESTED),
+        "polars": pl.from_arrow(table),
+    }.get(way, written(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))))
+    assert set(fk.Schema.infer(source, "y").input_columns) == {"at.os", "at.geo.km", "imp.id", "imp.tags"}
+    assert fk.Schema.infer(source, "y", ignore=["imp", "at.geo"]).input_columns == ("at.os",)
+    assert read_as(fk.Categorical("at.os"), source) == ["ios", "web", ""]
+    np.testing.assert_array_equal(read_as(fk.Numeric("at.geo.km"), source), [1.5, np.nan, np.nan])
+    assert read_as(fk.MultiValued("imp.id"), source) == ["a|b", "", "c"]
+    assert read_as(fk.MultiValued("imp.tags"), source) == ["p|q|r", "", ""]
+
+
+def test_a_blank_line_in_a_file_of_one_column_is_not_skipped_in_silence(tmp_path):
+    assert read_as(fk.Categorical("ad"), written(tmp_path / "a.csv", 'ad\na\n""\nb\n\n')) == ["a", "", "b"]
+    with pytest.raises(fk.DataError, match="line 3: in a file of one column"):
+        read_as(fk.Categorical("ad"), written(tmp_path / "a.csv", "ad\na\n\nb\n"))

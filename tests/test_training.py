@@ -183,3 +183,14 @@ def test_xla_trains_lists_to_the_same_weights(l2, dim):
         weights.append(model.get_layer("embedding").get_weights()[0])
     assert (weights[0].size > 1 << 15) == (dim == 64)  # only a large table's update is compiled
     np.testing.assert_allclose(*weights, atol=1e-5)
+
+
+def test_training_goes_on_while_the_auc_is_level_and_the_log_loss_falls():
+    random, rates = np.random.default_rng(0), np.array([0.5, 0.1, 0.02])
+    kinds = random.integers(3, size=5000)
+    rows = {"ad": kinds, "click": random.random(5000) < rates[kinds]}
+    observed = np.bincount(kinds, rows["click"]) / np.bincount(kinds)
+    model = fk.train(rows, "click", model="lr", verbose=False)
+    np.testing.assert_allclose(fk.predict(model, {"ad": [0, 1, 2]}), observed, atol=0.025)
+    with pytest.raises(ValueError, match=r'only field is "ad"\. Use model="lr"'):
+        fk.train(rows, "click", verbose=False)

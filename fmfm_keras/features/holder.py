@@ -51,12 +51,16 @@ class FieldInputs(keras.layers.Layer):
     def call(self, features: Features, training: bool = False) -> Features:
         features = dict(features)
         if training and self.unknown_rate:
-            keys = [key for key in features if key.endswith("ids")]  # side by side, so that one draw serves all
-            ids, widths = ops.concatenate([features[key] for key in keys], 1), [ops.shape(features[k])[1] for k in keys]
-            hidden = keras.random.uniform(ops.shape(ids), dtype="float32", seed=self.seed_generator) < self.unknown_rate
-            features |= zip(keys, tf.split(ops.where(hidden, 0, ids), widths, 1))
-            if "values" in features:
-                features["values"] = ops.where(tf.split(hidden, widths, 1)[keys.index("ids")], 1.0, features["values"])
+            # Side by side, so that one draw serves all.
+            ids = {key: part for key, part in features.items() if key.endswith("ids")}
+            widths = [ops.shape(part)[1] for part in ids.values()]
+            shape = (ops.shape(next(iter(ids.values())))[0], sum(widths))
+            draws = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
+            for (key, part), hidden in zip(ids.items(), tf.split(draws < self.unknown_rate, widths, 1)):
+                hidden = tf.ensure_shape(hidden, part.shape)
+                features[key] = ops.where(hidden, 0, part)
+                if key == "ids" and "values" in features:
+                    features["values"] = ops.where(hidden, 1.0, features["values"])
         return features
 
     def compute_output_spec(self, features: Features, training: bool = False) -> Features:

@@ -37,7 +37,7 @@ class AttentiveFFMInteraction(TermLayer):
         self.features, self._slots, self._width = shape[1:]
         self._split = self.key_dim or self._width // 2
 
-    def call(self, inputs: Any) -> Tensor:
+    def call(self, inputs: Any, training: bool = False) -> Tensor:
         vectors, x = inputs if isinstance(inputs, list | tuple) else (inputs, None)
         keys, values = forms.pieces(vectors, [self._split, self._width - self._split], axis=3)
         batch, count = ops.shape(vectors)[:2]
@@ -46,13 +46,14 @@ class AttentiveFFMInteraction(TermLayer):
             ops.reshape(keys, (batch, count * self._slots, self._split)), ops.sum(keys, axis=2), transpose_b=True
         )
         sums = ops.reshape(sums, (batch, count, self._slots, count))
-        attention = ops.exp(sums - ops.stop_gradient(ops.max(sums, axis=2, keepdims=True)))  # (batch, i, slot, j)
+        attention = ops.exp(sums - ops.stop_gradient(tf.reduce_max(sums, axis=2, keepdims=True)))  # (batch, i, slot, j)
         scale = (1 - tf.eye(count, dtype=sums.dtype))[:, None] / ops.sum(attention, axis=2, keepdims=True)
         scale = scale if x is None else scale * x[:, :, None, None]
         mixes = tf.matmul(attention * scale, values, transpose_a=True)  # (batch, i, j, dim)
-        # This counts each pair twice. With one side held fixed its gradient is right, and its value is halved.
-        twice = ops.sum(mixes * ops.stop_gradient(ops.swapaxes(mixes, 1, 2)), axis=(1, 2, 3))[:, None]
-        return twice - 0.5 * ops.stop_gradient(twice)
+        # This counts each pair twice. Holding one side fixed gives the gradient of the half, in half the time.
+        fixed = tf.stop_gradient if training else tf.identity
+        twice = ops.sum(mixes * fixed(ops.swapaxes(mixes, 1, 2)), axis=(1, 2, 3))[:, None]
+        return twice - 0.5 * fixed(twice)
 
     def flops(self, features: int = 0) -> int:
         count = self.features or features

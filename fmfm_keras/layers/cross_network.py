@@ -44,8 +44,8 @@ class CrossNetwork(TermLayer, KernelLayer):
             if self.kind == "matrix":
                 x = x + first * (cross(x) + bias)
             else:
-                x = x + first * forms.linear_form(x, cross.kernel, training) + bias
-        return forms.linear_form(x, self.logit.kernel, training)
+                x = x + first * forms.unit(cross, x, training) + bias
+        return forms.unit(self.logit, x, training)
 
     def flops(self) -> int:
         return 2 * self.count_params() + self.depth * sum(self.dims)

@@ -59,10 +59,14 @@ class FieldAttention(TermLayer, KernelLayer):
         x = ops.reshape(self._flat(inputs), (-1, self.dims[0]))  # a row for each field
         for attention, residual in zip(self.attentions, self.residuals):
             x = ops.relu(sum(self._heads(attention, x), residual(x)))
-        return forms.linear_form(ops.reshape(x, (-1, self.logit.kernel.shape[0])), self.logit.kernel, training)
+        return forms.unit(self.logit, ops.reshape(x, (-1, len(self.dims) * x.shape[1])), training)
 
     def _heads(self, attention: keras.layers.MultiHeadAttention, x: Tensor) -> Iterator[Tensor]:
         """Each head's share of `attention(x, x)`. Taken one by one they need no transposes, which halves the time."""
+        if attention.query_dense.quantization_mode:  # only Keras can read its kernels
+            fields = ops.reshape(x, (-1, len(self.dims), x.shape[1]))
+            yield ops.reshape(attention(fields, fields), (-1, self.heads * self.head_dim))
+            return
         parts = (attention.query_dense, attention.key_dense, attention.value_dense)
         into = [ops.unstack(part.kernel, axis=1) for part in parts]
         for *kernels, out in zip(*into, ops.unstack(attention.output_dense.kernel)):

@@ -6,6 +6,7 @@ With y = xS for a symmetric S, the score is ½ y·x and its gradient in x is y, 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
@@ -63,6 +64,11 @@ def _trained(x: Tensor, weights: Sequence[Tensor], product: Callable[..., Tensor
 def linear_form(x: Tensor, column: Tensor, training: bool) -> Tensor:
     """x times one column. The usual gradient in x, a product of depth 1, is ten times slower than this one."""
     return (_linear if training else tf.matmul)(x, tf.convert_to_tensor(column))
+
+
+def unit(dense: keras.layers.Dense, x: Tensor, training: bool) -> Tensor:
+    """`dense(x)`, for one unit with no bias."""
+    return linear_form(x, dense.kernel, training) if training and not dense.quantization_mode else dense(x)
 
 
 @tf.custom_gradient

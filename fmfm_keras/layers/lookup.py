@@ -26,8 +26,9 @@ class Group:
     width: int
     places: Tensor
     scale: Tensor | None  # multiplies the rows
-    owners: Tensor | None = None  # for items: which of the batch's sums each goes into
-    sums: int | Tensor = 0  # for items: how many a row of the batch has
+    # Items are summed into (batch, outputs, width). There is an output for each field, or in a bag for each column.
+    owners: Tensor | None = None  # each item's place in the flattened (batch, outputs)
+    outputs: int | Tensor = 0
     real: Tensor | None = None  # for filled items: false for the filling
 
     def filled(self) -> "Group":
@@ -41,11 +42,11 @@ class Group:
         return replace(self, places=places, scale=scale * tf.cast(real, scale.dtype), owners=owners, real=real)
 
     def pooled(self, rows: Tensor, features: Features) -> Tensor:
-        """The items' rows as `(batch, sums, width)`."""
+        """The items' rows as `(batch, outputs, width)`."""
         batch = batch_size(features)
-        recurs = self.real is not None and isinstance(self.sums, int)
+        recurs = self.real is not None and isinstance(self.outputs, int)  # a bag's columns vary
         add = fusing.segment_sums if recurs else tf.math.unsorted_segment_sum
-        return tf.reshape(add(rows, self.owners, batch * self.sums), (batch, self.sums, self.width))
+        return tf.reshape(add(rows, self.owners, batch * self.outputs), (batch, self.outputs, self.width))
 
 
 class Lookup:
@@ -90,7 +91,7 @@ class Lookup:
             return [Group(fields, self.widths[0], places, scale)]
         # (fields, batch), so that each field's rows come out in one piece
         places, scale = (None if part is None else tf.transpose(part) for part in (places, scale))
-        shared = scale is None or scale.shape[0] == 1
+        shared = "values" not in features  # then it is one number for each row, or none
         return [
             Group([fields[i] for i in own], width, tf.gather(places, own), scale if shared else tf.gather(scale, own))
             for width, own in self._by_width(fields).items()
@@ -98,19 +99,21 @@ class Lookup:
 
     def _items(self, features: Features, fields: list[FieldSpec], width: int, dtype: str, check: bool) -> Group:
         ids, values = ([features[list_keys(spec.number)[i]] for spec in fields] for i in (0, 1))
+        if len({part.dtype for part in ids}) > 1:
+            ids = [tf.cast(part, tf.int64) for part in ids]
         ends = tf.cumsum(tf.stack(tf.shape_n(ids))[:, 1])
         column_fields = tf.raw_ops.UpperBound(sorted_inputs=ends[None], values=tf.range(ends[-1])[None])[0]
-        values = tf.concat(values, 1)
+        values = tf.concat([tf.cast(part, dtype) for part in values], 1)
         used = values != 0  # the padding is never read
         ids = tf.concat(ids, 1)
         ids = tf.where(used, ids, tf.zeros((), ids.dtype)) if check else ids
         places, scale = self._places(ids, values, fields, column_fields, dtype, check)
-        cells = tf.cast(tf.where(fusing.flat(used))[:, 0], tf.int32)
-        places, scale = (tf.gather(fusing.flat(part), cells) for part in (places, scale))
+        cells = tf.cast(tf.where(tf.reshape(used, [-1]))[:, 0], tf.int32)
+        places, scale = (tf.gather(tf.reshape(part, [-1]), cells) for part in (places, scale))
         return Group(fields, width, places, scale, *self._owners(cells, column_fields, len(fields)))
 
     def _owners(self, cells: Tensor, column_fields: Tensor, fields: int) -> tuple[Tensor, Any]:
-        """A `Group`'s owners and sums, for items in `cells` of the lists side by side."""
+        """A `Group`'s owners and outputs, for items in `cells` of the lists side by side."""
         columns = tf.size(column_fields)
         rows = tf.truncatediv(cells, columns)
         return rows if fields == 1 else rows * fields + tf.gather(column_fields, cells - rows * columns), fields
@@ -118,14 +121,14 @@ class Lookup:
     def _places(
         self, ids: Tensor, scale: Tensor | None, fields: list[FieldSpec], column_fields: Any, dtype: str, check: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """Of a matrix of ids, whose columns are `fields`, or belong to them as `column_fields` says."""
+        """The ids' places in their tables, and their scale. Column i is of field `column_fields[i]`, or else i."""
         facts = [(s.number, self.layout.sizes[s.vocabulary] - 1, self.offsets[s.vocabulary]) for s in fields]
         numbers, last, offsets = (
             part if column_fields is None else tf.gather(part, column_fields) for part in np.array(facts, np.int32).T
         )
         if check:
             ids, poison = _checked(ids, tf.cast(last, ids.dtype), numbers)
-            scale = poison if scale is None else poison * tf.cast(scale, tf.float32)
+            scale = poison if scale is None else tf.cast(poison, dtype) * tf.cast(scale, dtype)
         return ids + offsets, None if scale is None else tf.cast(scale, dtype)
 
     def assemble(self, groups: Sequence[Group], rows: Sequence[Tensor], features: Features) -> Any:

@@ -40,7 +40,7 @@ class MLP(TermLayer, KernelLayer):
             x = layer(x)
             if training and self.dropout:
                 x = noise.dropout(x, self.dropout, noise.draw_seeds(1, self.seed_generator))
-        return forms.linear_form(x, self.logit.kernel, training)
+        return forms.unit(self.logit, x, training)
 
     def flops(self) -> int:
         return 2 * self.count_params()

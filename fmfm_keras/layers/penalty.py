@@ -6,16 +6,20 @@ import numpy as np
 import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor
-from fmfm_keras.layers.lookup import Group
+from fmfm_keras.layers.lookup import Group, Lookup
 
 
 class Penalty:
-    """l2, and rows in the data over each feature's count. They are no Keras weights, so `count_params` is true."""
+    """A looked-up row v adds `factor · weight · ‖v‖²`, where its weight is the rows in the data over its count.
 
-    def __init__(self, l2: float, arrays: Mapping[int, np.ndarray] | None) -> None:
+    The weights are no Keras weights, so `count_params` is true.
+    """
+
+    def __init__(self, l2: float, lookup: Lookup) -> None:
         with tf.init_scope():
-            self.factor = tf.Variable(l2, trainable=False, dtype=tf.float64)
-        self.set_weights(arrays or {})
+            self.l2, self.factor = l2, tf.Variable(l2, trainable=False, dtype=tf.float64)
+        rows, counts = lookup.layout.rows, lookup.layout.counts
+        self.set_weights(lookup.join([rows / np.maximum(part, 1) for part in counts]) if l2 and counts else {})
 
     def set_weights(self, arrays: Mapping[int, np.ndarray]) -> None:
         """An array for each table, by its width. With none, every row weighs 1."""

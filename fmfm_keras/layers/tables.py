@@ -49,7 +49,7 @@ class TableLayer(keras.layers.Layer):
             raise ValueError(f"l2 must be 0 or more and dropout in [0, 1), got l2={l2} and dropout={dropout}.")
         self.layout = FieldLayout.of(fields)
         self.dims = _field_dims(self.layout, embedding_dim)
-        self.l2, self.dropout, self.seed = l2, dropout, seed
+        self.dropout, self.seed = dropout, seed
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
@@ -57,9 +57,17 @@ class TableLayer(keras.layers.Layer):
         by_vocabulary = {spec.vocabulary: dim for spec, dim in zip(self.layout.fields, self.dims)}
         self.lookup = self.lookup_type(self.layout, [vectors * dim for _, dim in sorted(by_vocabulary.items())])
         self._require_memory(1 if isinstance(fields, dict) else _COPIES_IN_TRAINING)  # a loaded model may only predict
-        counts = self.layout.counts
-        weights = None if counts is None else self.lookup.join([self.layout.rows / np.maximum(c, 1) for c in counts])
-        self._penalty = Penalty(l2, weights if l2 else None)
+        self._penalty = Penalty(l2, self.lookup)
+
+    @property
+    def l2(self) -> float:
+        """Unless it began as 0, it may be changed while the model trains."""
+        return self._penalty.l2
+
+    @l2.setter
+    def l2(self, l2: float) -> None:
+        self._penalty.l2 = l2
+        self.scale_penalty(1)
 
     def scale_penalty(self, times: float) -> None:
         """Train with so many times `l2` from now on. A saved layer keeps `l2` itself."""

@@ -70,6 +70,10 @@ class Parts:
     ) -> Tensor:
         if interaction not in INTERACTIONS:
             raise ValueError(f"interaction must be one of {', '.join(map(repr, INTERACTIONS))}, got {interaction!r}.")
+        if len(names := self.encoder.layout.names) < 2:
+            raise ValueError(
+                f'{interaction} scores pairs of fields, and the only field is "{names[0]}". Use model="lr".'
+            )
         if interaction != "fm":
             start = keras.initializers.Identity if interaction == "fmfm" else keras.initializers.Constant
             options["kernel_initializer"] = start(self.recipe.pair_gain)

@@ -16,7 +16,7 @@ from fmfm_keras.serving.signatures import CLASSIFY, safe_names, signatures_of
 from fmfm_keras.serving.tables import QUANTIZATIONS
 from fmfm_keras.serving.versions import publish
 from fmfm_keras.serving.warmup import write_warmup
-from fmfm_keras.training.predicting import check_inputs
+from fmfm_keras.training.wiring import check_inputs
 
 
 def export(

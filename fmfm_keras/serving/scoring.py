@@ -11,7 +11,7 @@ from fmfm_keras.models.structure import quadratic_structure, structure_of
 from fmfm_keras.serving.frozen import frozen
 from fmfm_keras.serving.quadratic import Cache, FoldedContext, Group
 from fmfm_keras.serving.tables import Tables
-from fmfm_keras.training.predicting import probabilities_of
+from fmfm_keras.training.wiring import probabilities_of
 
 Raw = Mapping[str, Tensor]
 

@@ -19,7 +19,7 @@ class Request:
 
     Attributes:
         columns: Those that must be there.
-        optional: Those to read if they are there.
+        optional: Those to read if the header has them. A format without a header must have them.
         others: Whether to read all the rest too.
         labels: The label columns, wanted or not.
         headerless: The columns of a text file that has no header line.
@@ -33,7 +33,7 @@ class Request:
 
     def absent_from(self, header: Iterable[str]) -> list[str]:
         held = set(map(fold, header))
-        return [name for name in self.columns if fold(name) not in held]
+        return [name for name in (*self.columns, *self.optional) if fold(name) not in held]
 
     def match(self, header: Sequence[str], origin: str) -> dict[str, int]:
         """Each column to read, with its position in `header`. Letter case and spaces may differ."""
@@ -48,7 +48,7 @@ class Request:
             if not places and name in self.optional:
                 continue
             if not places:
-                raise missing_column(name, header, origin)
+                raise _missing(name, header, origin)
             if len(places) > 1:
                 raise _repeated(name, origin)
             found[name] = places[0]
@@ -72,7 +72,7 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
-def missing_column(name: str, header: Sequence[str], origin: str) -> DataError:
+def _missing(name: str, header: Sequence[str], origin: str) -> DataError:
     close = difflib.get_close_matches(name, header, n=1)
     shown = ", ".join(repr(other[:40]) for other in header[:50])
     hint = f' Did you mean "{close[0]}"?' if close else ""

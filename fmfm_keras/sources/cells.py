@@ -29,6 +29,14 @@ _LABELS = {
 }
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def list_lengths(lists: pa.Array) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of a batch, which can name the place of a fault. The items of lists carry their `rows`."""
@@ -54,10 +62,10 @@ class Column:
 
     @property
     def is_list(self) -> bool:
-        return isinstance(self.array.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        return is_list(self.array.type)
 
     def lengths(self) -> np.ndarray:
-        return pc.list_value_length(self.array).fill_null(0).to_numpy()
+        return list_lengths(self.array)
 
     def items(self) -> "Column":
         return replace(self, array=self.array.flatten(), rows=np.repeat(np.arange(len(self.array)), self.lengths()))
@@ -91,7 +99,10 @@ def as_text(column: Column) -> pa.DictionaryArray:
         values = array.dictionary
         values = _floats_as_text(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise DataError(f'Column "{column.name}", of type {array.type}, cannot be read as text: {error}') from None
+        raise DataError(
+            f'Column "{column.name}", of type {array.type}, cannot be read as text ({error}). Convert it or leave it '
+            f'out; of an object, name a key, as in "{column.name}.key".'
+        ) from None
     values = pc.ascii_trim_whitespace(values.fill_null("") if values.null_count else values)
     text = pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), values, safe=False)
     too_long = np.diff(offsets_of(values)) > limits.MAX_CELL_BYTES

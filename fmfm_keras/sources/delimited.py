@@ -42,7 +42,9 @@ def read(file: File, request: Request) -> Iterator[Batch]:
     # A row of bare delimiters is a row of missing values, unless the file has labels and it has none.
     labelled = bool({fold(name) for name in request.labels} & {fold(name) for name in dialect.header})
     decimal = file.options.decimal or ("either" if dialect.delimiter == ";" else None)
-    first, verified = 0, False
+    first, verified = 0, len(dialect.header) == 1
+    if verified:  # there a blank line may be a row
+        _verify(file, dialect)
     for block in _blocks(file, dialect, set(wanted.values())):
         if not verified and any(may_hold(_distinct(column), b"\n\r") for column in block.columns):
             _verify(file, dialect)  # pyarrow lets an unclosed quote swallow the rows after it
@@ -166,11 +168,17 @@ def _blank_rows(block: pa.RecordBatch) -> np.ndarray | None:
 
 def _lines_of_rows(file: File, dialect: _Dialect) -> Iterator[int]:
     """The line that each data row begins on. Slow and strict: it serves to name the place of a fault."""
-    width, line = len(dialect.header), dialect.skip + 1
+    width, line, blank = len(dialect.header), dialect.skip + 1, 0
     with file.open_text() as text:
         reader = csv.reader(itertools.islice(text, dialect.skip, None), delimiter=dialect.delimiter, strict=True)
         try:
             for cells in reader:
+                blank = blank or (line if width == 1 and not cells else 0)
+                if cells and blank:
+                    raise DataError(
+                        f"{file.name}, line {blank}: in a file of one column, a blank line could be a missing value "
+                        'or no row. Write a missing value as "", or remove the line.'
+                    )
                 if len(cells) == width:
                     yield line
                 elif len(cells) > 1 or "".join(cells).strip():

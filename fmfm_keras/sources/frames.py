@@ -1,5 +1,6 @@
 """Tables in memory: pandas and Polars frames, Arrow tables, dicts of arrays."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Request, numbered
+from fmfm_keras.sources import nested
+from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Request, fold, numbered
 from fmfm_keras.sources.tensors import to_arrow
 
 
@@ -19,8 +21,15 @@ def accepts(source: Any) -> bool:
 def read(frame: Any, request: Request) -> Iterable[Batch]:
     origin = f"The {type(frame).__name__}"
     keys = list(frame) if isinstance(frame, Mapping) else getattr(frame, "column_names", None) or list(frame.columns)
-    wanted = request.match([str(key) for key in keys], origin)
-    columns = {name: _column(frame[keys[i]], name) for name, i in wanted.items()}
+    tops = {fold(part) for name in request.columns for part in (name, name.partition(".")[0])}
+    uses = Counter(keys)
+    found: list[tuple[str, Any]] = []
+    for key in keys:
+        if (request.others or fold(str(key)) in tops) and uses[key] == 1:
+            found += nested.columns([(str(key), _column(frame[key], str(key)))], request.columns)
+        else:  # only its name matters, for an error
+            found.append((str(key), None))
+    columns = {name: found[i][1] for name, i in request.match([name for name, _ in found], origin).items()}
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise DataError(f"{origin} has columns of different lengths: {lengths}.")
@@ -47,7 +56,9 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
 
 
 def _text(value: Any, name: str) -> str | None:
-    if isinstance(value, list | tuple | np.ndarray):
-        raise DataError(f'Column "{name}" mixes lists with other types. Make every item a string.')
+    if isinstance(value, list | tuple | np.ndarray | dict):
+        raise DataError(
+            f'Column "{name}" mixes types within or beside its lists or objects. Make every value a string.'
+        )
     missing = value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
     return None if missing else str(value)

@@ -7,7 +7,7 @@ pyarrow parses a block whose keys and types are those of some sample lines. It r
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.sources import lines
+from fmfm_keras.sources import lines, nested
 from fmfm_keras.sources.batch import Batch, Request
 from fmfm_keras.sources.files import File
 
 _SAMPLE_LINES = 200
-_SCALARS = (pa.string(), pa.int64(), pa.bool_(), pa.null())
+_SCALARS = (pa.string(), pa.int64(), pa.null())
 _EXACT = (*_SCALARS, *map(pa.list_, _SCALARS))
 
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None).decode
@@ -30,6 +30,7 @@ _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda
 def read(file: File, request: Request) -> Iterator[Batch]:
     keys: dict[str, None] = {}  # a row may leave a key out, so the header grows
     unusual: list[str] = []
+    whole = set(request.columns)
 
     def batch(column: Callable[[str], pa.Array], where: Callable[[int], str]) -> Batch:
         absent = request.absent_from(keys)
@@ -40,12 +41,13 @@ def read(file: File, request: Request) -> Iterator[Batch]:
     for block, where in lines.blocks(file):
         try:
             table = _table(block, block[:_SAMPLE_LINES] + unusual)
-            keys |= dict.fromkeys(table.column_names)
-            found = batch(functools.partial(_exact_column, table, block), where)
+            columns = dict(nested.columns(zip(table.column_names, table.columns), whole))
+            keys |= dict.fromkeys(columns)
+            found = batch(functools.partial(_exact_column, columns, block), where)
         except pa.ArrowException:
-            rows = [_parse(line, row, where) for row, line in enumerate(block)]
+            rows = [nested.row(_parse(line, row, where), whole) for row, line in enumerate(block)]
             by_keys = dict(zip(map(tuple, rows), block))
-            keys |= dict.fromkeys(key for order in by_keys for key in order)
+            keys |= dict.fromkeys(_columns_among(dict.fromkeys(key for order in by_keys for key in order), rows))
             unusual = list(by_keys.values())[-_SAMPLE_LINES:]
             found = batch(functools.partial(_column, rows), where)
         yield found
@@ -56,22 +58,31 @@ def _table(block: list[str], sample: list[str]) -> pa.Table:
         text = pa.BufferReader("\n".join(lines).encode())
         return pyarrow.json.read_json(text, parse_options=pyarrow.json.ParseOptions(**options))
 
-    types = [
-        (field.name, pa.string() if pa.types.is_timestamp(field.type) else field.type)
-        for field in parsed(sample).schema
-    ]
-    table = parsed(block, explicit_schema=pa.schema(types), unexpected_field_behavior="error")
+    if not all(line[0] + line[-1] == "{}" for line in map(str.strip, block)):  # a bare null crashes some pyarrows
+        raise pa.ArrowInvalid("not an object in each line")
+    types = _without_timestamps(pa.struct(parsed(sample).schema))
+    table = parsed(block, explicit_schema=pa.schema(list(types)), unexpected_field_behavior="error")
     table.validate(full=True)
-    if len(table) != len(block) or not all(line.lstrip().startswith("{") for line in block):
+    if len(table) != len(block):
         raise pa.ArrowInvalid("not one object a line")
     return table
 
 
-def _exact_column(table: pa.Table, block: list[str], key: str) -> pa.Array:
-    column = table[key].combine_chunks() if key in table.column_names else pa.nulls(len(table))
+def _without_timestamps(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _without_timestamps(field.type)) for field in kind])
+    return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _exact_column(columns: dict[str, Any], block: list[str], name: str) -> pa.Array:
+    column, key = columns.get(name, pa.nulls(len(block))), name.rpartition(".")[2]
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     if column.type in _EXACT:
         return column
-    if column.type == pa.float64():  # its text is taken from the lines, where that gives the same numbers
+    if column.type == pa.bool_():
+        return column.cast(pa.string())
+    # A float's text is taken from the lines, where the key stands once and that gives the same numbers.
+    if column.type == pa.float64() and all(line.count(f'"{key}"') <= 1 for line in block):
         found = pc.extract_regex(pa.array(block), rf'"{re.escape(key)}"\s*:\s*(?P<text>-?\d[-+.\deE]*)')
         text = pc.struct_field(found, "text")
         if np.array_equal(text.cast(pa.float64()), column, equal_nan=True):
@@ -87,6 +98,12 @@ def _parse(line: str, row: int, where: Callable[[int], str]) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise DataError(f'{where(row)}: not a JSON object. Write one a line: {{"user": "u1", "click": 0}}.')
     return value
+
+
+def _columns_among(keys: Collection[str], rows: list[dict[str, Any]]) -> list[str]:
+    """Without the objects whose name stands only where they are null or an empty list."""
+    objects = {key[:i] for key in keys for i, letter in enumerate(key) if letter == "."}
+    return [key for key in keys if key not in objects or any(row.get(key) not in (None, []) for row in rows)]
 
 
 def _column(rows: list[dict[str, Any]], key: str) -> pa.Array:

@@ -36,13 +36,14 @@ def numbers(column: Column) -> np.ndarray:
 
 
 def _parse(column: Column, text: pa.DictionaryArray) -> np.ndarray:
-    """The distinct values as floats."""
+    """The distinct values as floats. It notes their decimal mark for the batches that follow."""
     values = pc.if_else(is_missing(text.dictionary), None, text.dictionary)
     marks = column.batch.marks
     decimal = marks.get(column.name, column.batch.decimal)
     if decimal in (",", "either") or may_hold(values, b","):
         comma = decimal == "," if decimal in (".", ",") else _has_decimal_commas(column, text, values)
-        fits, other = (pc.match_substring_regex(values, form) for form in (_POINT, _COMMA)[:: -1 if comma else 1])
+        forms = (_COMMA, _POINT) if comma else (_POINT, _COMMA)
+        fits, other = (pc.match_substring_regex(values, form) for form in forms)
         column.refuse(
             text,
             pc.and_not(other, fits).fill_null(False),

@@ -13,9 +13,9 @@ import pyarrow as pa
 import tensorflow as tf
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.sources import delimited, frames, json_lines, libffm, parquet, tensors, tfrecord
-from fmfm_keras.sources.batch import Batch, Request, fold, missing_column
-from fmfm_keras.sources.files import File, Files, partitions_of
+from fmfm_keras.sources import delimited, frames, json_lines, libffm, parquet, partitions, tensors, tfrecord
+from fmfm_keras.sources.batch import Batch, Request
+from fmfm_keras.sources.files import File, Files
 from fmfm_keras.sources.spool import Spool
 
 T = TypeVar("T")
@@ -67,8 +67,9 @@ def _complete(batches: Iterator[Batch]) -> Iterator[Batch]:
         absent = batch.absent if absent is None else absent & batch.absent
         yield replace(batch, absent=frozenset())
     if absent:
-        raise missing_column(
-            min(absent), [name for name in batch.table.column_names if name not in absent], "The source"
+        raise DataError(
+            f'The source has no column "{min(absent)}": not one of its rows has that key. Check its name, or if it is '
+            "missing in all of them, say so in one, as with null in JSON."
         )
 
 
@@ -90,8 +91,10 @@ def version_of(source: Source) -> list[tuple[str, int, int]]:
 def _parts(source: Source) -> Iterator[Any]:
     if isinstance(source, list | tuple):
         for item in source:
-            if isinstance(item, dict) and all(np.isscalar(value) for value in item.values()):
-                raise DataError('A list of rows is no source. Pass columns: {"user": ["u1", "u2"], ...}.')
+            if isinstance(item, dict) and any(np.isscalar(value) for value in item.values()):
+                raise DataError(
+                    'A list of rows is no source. Pass pandas.DataFrame(rows), or {"user": ["u1", "u2"], ...}.'
+                )
             yield from _parts(item)
     elif isinstance(source, str | os.PathLike):
         yield from Files(source).find()
@@ -139,20 +142,8 @@ def _select(batch: Batch, request: Request) -> Batch:
 
 
 def _read_file(file: File, request: Request) -> Iterator[Batch]:
-    asked = {fold(name): name for name in request.columns}
-    constants = {asked.get(fold(name), name): value for name, value in file.partitions.items()}
-    constants = {name: value for name, value in constants.items() if request.others or name in request.columns}
-    # Those above the given path, as in logs/day=2024-05-18, serve only for a column that the file lacks.
-    above = partitions_of(file.info.path).items()
-    spare = {name: value for name, value in above if name in request.columns and name not in constants}
-    stored = tuple(name for name in request.columns if name not in constants | spare)
-    inner = replace(request, columns=stored, optional=tuple(spare), others=request.others or not stored)
     try:
-        for batch in _READERS[_format(file)](file, inner):
-            columns = dict(zip(batch.table.column_names, batch.table.columns))
-            filled = {name: value for name, value in spare.items() if name not in columns} | constants
-            columns |= {name: pa.repeat(value, len(batch)) for name, value in filled.items()}
-            yield replace(batch, table=pa.record_batch(columns))
+        yield from partitions.read(_READERS[_format(file)], file, request)
     except UnicodeError as error:
         raise DataError(
             f"{file.name} is not {file.options.encoding} text ({error}). Save it as UTF-8, or name its "

@@ -33,7 +33,8 @@ class Plan:
 
 
 def _shown(logs: dict[str, float]) -> dict[str, str]:
-    return {name: f"{value:.4f}" for name, value in logs.items() if name != "val_loss"}
+    """Without the training loss, which jumps whenever the penalty is raised."""
+    return {name: f"{value:.4f}" for name, value in logs.items() if name not in ("loss", "val_loss")}
 
 
 class Loop:
@@ -93,6 +94,9 @@ class Loop:
         finally:
             self._set_penalties(0)
         self.selection.restore_best()
+        if self.verbose and self.selection.best:
+            kept = f"of epoch {progress.best_epoch}" if progress.best_epoch else "that it began with"
+            print(f"Kept the weights {kept}, which validated best.", flush=True)
         self.callbacks.on_train_end(logs)
         return progress.history
 
@@ -150,7 +154,7 @@ class Loop:
             self.callbacks.on_test_end({name.removeprefix("val_"): value for name, value in logs.items()})
             if settled:
                 auc = sum(part["auc"] for part in measures.values()) / len(measures)
-                self.selection.judge(auc if plan.monitor == "auc" else -logs["val_loss"], progress)
+                self.selection.judge(auc if plan.monitor == "auc" else -logs["val_loss"], logs["val_loss"], progress)
         if progress.stale_checks and plan.decays:
             self.model.optimizer.learning_rate = self.model.optimizer.learning_rate * defaults.LEARNING_RATE_DECAY
             progress.stalls += 1

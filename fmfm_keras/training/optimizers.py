@@ -62,8 +62,10 @@ class LazyAdam(keras.optimizers.Optimizer):
         momentum, velocity = (_beside(variable, moments[index]) for moments in (self._momentums, self._velocities))
         rate, step = tf.cast(learning_rate, variable.dtype), tf.cast(self.iterations, variable.dtype) + 1
         if isinstance(gradient, tf.IndexedSlices):
-            fresh = RowAdam(variable, momentum, velocity, self.beta_1, self.beta_2, self.epsilon)
-            self._row_adams.setdefault(f"{index} {variable.device}", fresh)(gradient, rate, step)
+            settings = (self.beta_1, self.beta_2, self.epsilon)
+            if (key := f"{index} {variable.device} {settings}") not in self._row_adams:
+                self._row_adams[key] = RowAdam(variable, momentum, velocity, *settings)
+            self._row_adams[key](gradient, rate, step)
             return
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,

@@ -7,7 +7,8 @@ import numpy as np
 
 from fmfm_keras.data.store import RowStore
 from fmfm_keras.layers import ClickProbability
-from fmfm_keras.training.predicting import BATCH_SIZE, Scored, by_label
+from fmfm_keras.training.predicting import BATCH_SIZE, Scored
+from fmfm_keras.training.wiring import by_label
 
 _MOST_ROWS = 2_000_000
 

@@ -1,8 +1,4 @@
-"""Adam on some rows of a table.
-
-Where XLA compiles a whole step, lists make the number of ids a dynamic shape, and `tf.unique` then also takes in
-whatever lies past their end. So only the places that it gives for the real ids are used.
-"""
+"""Adam on some rows of a table."""
 
 import tensorflow as tf
 
@@ -18,7 +14,7 @@ _FINE, _COARSE = fusing.sizes_from(64, 64), fusing.sizes_from(4, 4)
 
 
 class RowAdam:
-    """Sums the gradients of each row, and takes one step on it. XLA does so in place."""
+    """Sums the gradients of each row, and takes one step on it: for a large table in place, through XLA."""
 
     def __init__(
         self,
@@ -47,6 +43,7 @@ class RowAdam:
         count = tf.size(ids)
         chunks = tf.truncatediv(tf.minimum(count, length) + self._chunk - 1, self._chunk)  # XLA cannot bound //
         padding = [[0, fusing.rounded_up(count, _FINE) - count]]
+        # Where XLA compiles a whole step with lists, Unique also gives places for what lies past the last id.
         rows, sums = _by_row(
             tf.pad(ids, padding),
             tf.pad(tf.unique(ids)[1][:count], padding, constant_values=_NOWHERE),

@@ -10,6 +10,9 @@ import numpy as np
 from fmfm_keras import defaults
 
 _LEAST_GAIN = 2e-5
+# The AUC is level once the rows are in order, however far off their probabilities are, so log loss counts too.
+_LEAST_FALL = 0.003  # a share of it, that shows that training has not stalled
+_LOSS_WORTH = 0.05  # in AUC, when weights are chosen
 
 
 @dataclass
@@ -20,6 +23,9 @@ class Progress:
     epoch: int = 0
     step: int = 0  # within the epoch
     best: float | None = None  # higher is better
+    best_loss: float | None = None  # of the same weights
+    lowest_loss: float | None = None
+    best_epoch: int = 0  # counted from 1; 0 is the start
     stale_checks: int = 0  # in a row
     stalls: int = 0  # in all
     done: bool = False
@@ -60,12 +66,15 @@ class Selection:
         yield
         self._assign(present)
 
-    def judge(self, score: float, progress: Progress) -> None:
-        """Keep the model's present weights if `score` is the best so far."""
-        gained = progress.best is None or score > progress.best + _LEAST_GAIN
-        progress.stale_checks = 0 if gained else progress.stale_checks + 1
-        if progress.best is None or score > progress.best:
-            progress.best = score
+    def judge(self, score: float, loss: float, progress: Progress) -> None:
+        """Keep the model's present weights if `score` is the best so far, or about as good at a far lower `loss`."""
+        gain = np.inf if progress.best is None else score - progress.best
+        gain += _LOSS_WORTH * max((progress.best_loss or 0) - loss, 0)
+        lowest = progress.lowest_loss or loss
+        moving = gain > _LEAST_GAIN or loss < (1 - _LEAST_FALL) * lowest
+        progress.stale_checks, progress.lowest_loss = 0 if moving else progress.stale_checks + 1, min(lowest, loss)
+        if gain > 0:
+            progress.best, progress.best_loss, progress.best_epoch = score, loss, progress.epoch + bool(progress.step)
             self.best.clear()
             self.best.extend(self._present())
 

@@ -49,9 +49,11 @@ class Stepper:
 
     def prepare(self, table: pa.RecordBatch) -> list[tf.Tensor]:
         features, labels, weights = example_of(table, self._encoder)
-        arrays, weights = keras.tree.flatten((features, labels)), weights / self._mean_weight  # as the penalty assumes
+        arrays = keras.tree.flatten((features, labels))
+        weights = weights / self._mean_weight  # the penalty is set for a mean weight of 1
         if (size := self._each * self._strategy.num_replicas_in_sync) > len(table):
             arrays = [array[np.arange(size) % len(table)] for array in arrays]
+            # so that the mean loss is that of the real rows
             weights = np.pad(weights * np.float32(size / len(table)), (0, size - len(table)))
         shares = [slice(replica * self._each, (replica + 1) * self._each) for replica in self._replicas]
         return [tf.convert_to_tensor(array[share]) for share in shares for array in (*arrays, weights)]

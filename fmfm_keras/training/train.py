@@ -23,10 +23,10 @@ from fmfm_keras.training.callbacks import Prune
 from fmfm_keras.training.checkpoint import Checkpoint, digest_of_config, digest_of_weights
 from fmfm_keras.training.loop import Loop, Plan
 from fmfm_keras.training.optimizers import LazyAdam
-from fmfm_keras.training.predicting import by_label, check_inputs
 from fmfm_keras.training.recentring import recentre
 from fmfm_keras.training.sampling import SampledCrossentropy, check_rates
 from fmfm_keras.training.warm_start import carried_over
+from fmfm_keras.training.wiring import by_label, check_inputs
 
 
 def train(
