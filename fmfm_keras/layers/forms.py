@@ -90,23 +90,15 @@ def dense_form(x: Tensor, panels: Sequence[Tensor]) -> Tensor:
     return _trained(x, panels, _dense_product, _panel_gradients)
 
 
-_symmetric = fused_if_wide(lambda lower: lower + tf.transpose(lower))
-
-
-@fused_if_wide
-def _parts(x: Tensor, upstream: Tensor, widths: tuple[int, ...]) -> tuple[list[Tensor], list[Tensor]]:
-    parts = pieces(x, widths, axis=1)
-    return parts, [part * upstream for part in parts]
-
-
 def _dense_product(x: Tensor, *panels: Tensor) -> Tensor:
     width = x.shape[1]
     lower = ops.concatenate([ops.pad(panel, [[width - panel.shape[0], 0], [0, 0]]) for panel in panels], axis=1)
-    return ops.matmul(x, _symmetric(lower))
+    return ops.matmul(x, lower + ops.transpose(lower))
 
 
 def _panel_gradients(x: Tensor, upstream: Tensor, *panels: Tensor) -> list[Tensor]:
-    parts, scaled = _parts(x, upstream, tuple(panel.shape[1] for panel in panels))
+    parts = pieces(x, [panel.shape[1] for panel in panels], axis=1)
+    scaled = [part * upstream for part in parts]
     tiles = [[tf.matmul(below, own, transpose_a=True) for below in parts[i:]] for i, own in enumerate(scaled)]
     return [ops.concatenate(column) for column in tiles]
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from fmfm_keras.layers.base import Tensor
 
+_LONG = 64  # numbers in a last axis that XLA loops over at full speed
 _WIDE = 256  # numbers in a row; with fewer, compiling takes longer than a short run saves
 
 
@@ -32,7 +33,9 @@ def fused_if_wide(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def flat(x: Tensor) -> Tensor:
     """For a fused function's result. XLA loops over that, and a short last axis makes the loop ten times slower."""
-    return tf.reshape(x, [-1])
+    if x.shape.rank == 3:  # keeping the first axis spares it a division for each number
+        return tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1] * x.shape[2]])
+    return x if x.shape[-1] >= _LONG else tf.reshape(x, [-1])
 
 
 def shaped_as(x: Tensor, model: Tensor) -> Tensor:
