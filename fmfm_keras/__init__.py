@@ -13,7 +13,7 @@ from fmfm_keras.training import callbacks, metrics, optimizers
 from fmfm_keras.training.predicting import evaluate, predict
 from fmfm_keras.training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Categorical",

@@ -12,8 +12,15 @@ from fmfm_keras.training.sampling import SampledCrossentropy
 @pytest.mark.parametrize("mode", ["eager", "graph", "xla"])
 @pytest.mark.parametrize(
     ("shape", "count", "span"),
-    [((50, 4), 7, 5), ((50, 4), 30_000, 5), ((9000, 2, 2), 7, 5), ((3000, 100), 2001, 2900), ((40_000,), 0, 5)],
-    ids=["small", "small, many ids", "compiled", "compiled, in chunks", "no ids"],
+    [
+        ((50, 4), 7, 5),
+        ((50, 4), 30_000, 5),
+        ((9000, 2, 2), 7, 5),
+        ((3000, 100), 2001, 2900),
+        ((3000, 20), 3001, 2000),
+        ((40_000,), 0, 5),
+    ],
+    ids=["small", "small, many ids", "compiled", "compiled, in chunks", "compiled, more ids than rows", "no ids"],
 )
 def test_lazy_adam_is_adam_on_the_rows_it_touches(mode, shape, count, span):
     random = np.random.default_rng(0)

@@ -43,17 +43,19 @@ class RowAdam:
         count = tf.size(ids)
         chunks = tf.truncatediv(tf.minimum(count, length) + self._chunk - 1, self._chunk)  # XLA cannot bound //
         padding = [[0, fusing.rounded_up(count, _FINE) - count]]
-        # Where XLA compiles a whole step with lists, Unique also gives places for what lies past the last id.
+        # With more ids than rows, each row can keep its own place. Where XLA compiles a whole step with lists,
+        # Unique also gives places for what lies past the last id.
+        places = tf.cast(ids, tf.int32) if (ids.shape[0] or 0) >= length else tf.unique(ids)[1][:count]
         rows, sums = _by_row(
             tf.pad(ids, padding),
-            tf.pad(tf.unique(ids)[1][:count], padding, constant_values=_NOWHERE),
+            tf.pad(places, padding, constant_values=_NOWHERE),
             tf.pad(values, padding + [[0, 0]] * len(self._row_shape)),
             self._chunk * fusing.rounded_up(chunks, _COARSE),
         )
         self._fused(rows, sums, rate, step)
 
     def _in_chunks(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor) -> None:
-        count = tf.reduce_sum(tf.cast(rows != _NOWHERE, tf.int32))
+        count = tf.reduce_max(tf.where(rows != _NOWHERE, tf.range(tf.size(rows)) + 1, 0))
 
         def chunk(start: Tensor) -> list[Tensor]:
             own = tf.slice(sums, [start] + [0] * len(self._row_shape), [self._chunk, *self._row_shape])
