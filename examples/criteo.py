@@ -2,7 +2,7 @@
 
 import argparse
 
-from splitting import paper_run
+from paper_run import paper_run
 
 import fmfm_keras as fk
 

@@ -52,7 +52,7 @@ def main() -> None:
             model, source = fk.train(arguments.file, label=label), arguments.file
         except (fk.DataError, FileNotFoundError) as error:
             raise SystemExit(error) from None
-        print(f"AUC on the held-out tenth: {max(model.history.history['val_auc']):.4f}")
+        print(f"Best AUC on the held-out tenth: {max(model.history.history['val_auc']):.4f}")
     else:
         parser.error("name the label column after the file")
     version = fk.export(model, arguments.export)

@@ -434,3 +434,28 @@ def test_a_blank_line_in_a_file_of_one_column_is_not_skipped_in_silence(tmp_path
     assert read_as(fk.Categorical("ad"), written(tmp_path / "a.csv", 'ad\na\n""\nb\n\n')) == ["a", "", "b"]
     with pytest.raises(fk.DataError, match="line 3: in a file of one column"):
         read_as(fk.Categorical("ad"), written(tmp_path / "a.csv", "ad\na\n\nb\n"))
+
+
+@pytest.mark.parametrize("way", ["jsonl", "jsonl of mixed types", "pandas", "pandas of mixed types"])
+def test_nested_rows_in_small_batches(way, tmp_path):
+    def source(*rows):
+        rows = [
+            row | {"y": 0, "Odd": {"a.b": {"c": 1}, "raw": [1, "a"][i * ("mixed" in way)]}}
+            for i in (0, 1)
+            for row in rows
+        ]
+        return (
+            pd.DataFrame(rows) if "pandas" in way else written(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows)))
+        )
+
+    assert read_as(fk.MultiValued("imp.id"), source({"imp": []})) == ["", ""]
+    assert read_as(fk.Categorical("at.geo.km"), source({"at": None})) == ["", ""]
+    assert read_as(fk.Categorical("odd.a.b.c"), source({})) == ["1", "1"]
+    assert fk.Schema.infer(source({"x": 1}), "y", ignore=["odd"]).input_columns == ("x",)
+    with pytest.raises(fk.DataError, match="a weight is missing"):
+        read_as(fk.MultiValued("imp.id", weights="imp.w"), source({"imp": [{"id": "a"}, {"w": 5}]}))
+    with pytest.raises(fk.DataError, match=r'"a\.b"'):
+        read_as(fk.Categorical("a.b"), source({"a.b": "flat", "a": {"b": "nested"}}))
+    for value in ({"os": "ios"}, "text"):
+        with pytest.raises(fk.DataError, match=r'no column "at\.so"'):
+            read_as(fk.Categorical("at.so"), source({"at": value}))

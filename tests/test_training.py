@@ -6,6 +6,7 @@ from sklearn import metrics
 
 import fmfm_keras as fk
 from fmfm_keras import defaults
+from fmfm_keras.training.selection import Progress, Selection
 from tests.support import EVERY_KIND, every_kind, randomized
 
 
@@ -194,3 +195,10 @@ def test_training_goes_on_while_the_auc_is_level_and_the_log_loss_falls():
     np.testing.assert_allclose(fk.predict(model, {"ad": [0, 1, 2]}), observed, atol=0.025)
     with pytest.raises(ValueError, match=r'only field is "ad"\. Use model="lr"'):
         fk.train(rows, "click", verbose=False)
+
+
+def test_a_swinging_log_loss_does_not_trade_the_auc_away():
+    selection, progress = Selection([]), Progress({})
+    for auc, loss in [(0.8, 0.45), (0.8001, 0.5), (0.798, 0.45), (0.7981, 0.5), (0.796, 0.45)]:
+        selection.judge(auc, loss, progress)
+    assert (progress.best, progress.stale_checks) == (0.8001, 3)

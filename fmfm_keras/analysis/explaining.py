@@ -131,7 +131,7 @@ def _mean_rows(layer: TableLayer, layout: FieldLayout) -> Any:
     means = []
     for spec in layout.fields:
         counts = layout.counts[spec.vocabulary]
-        shares = counts / counts.sum() if not (spec.valued or spec.listed) else np.zeros_like(counts)
+        shares = counts / counts.sum() if spec.plain else np.zeros_like(counts)
         mean = sum(shares[ids] @ rows for ids, rows in layer.chunks(spec.vocabulary))
         means.append(tf.constant(mean, layer.dtype)[None])
     return means if layer.lookup.mixed else tf.stack(means, 1)

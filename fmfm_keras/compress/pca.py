@@ -31,7 +31,7 @@ def principal_bases(embedding: TableLayer, counts: tuple[np.ndarray, ...] | None
         if not np.isfinite(second).all():
             raise ValueError("The model's embeddings hold NaN or infinity. Train it again, with a lower learning_rate.")
         # A mean can move into the linear term only if every row has it exactly once.
-        plain = not any(spec.valued or spec.listed for spec in embedding.layout.fields if spec.vocabulary == vocabulary)
+        plain = all(spec.plain for spec in embedding.layout.fields if spec.vocabulary == vocabulary)
         mean = mean / total if plain and total else np.zeros(dim)
         shares, axes = np.linalg.eigh(second - total * np.outer(mean, mean))
         held = np.cumsum(np.maximum(shares[::-1], 0))

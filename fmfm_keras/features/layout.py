@@ -38,6 +38,11 @@ class FieldSpec:
     valued: bool = False
     listed: bool = False
 
+    @property
+    def plain(self) -> bool:
+        """Whether every row has exactly one of its embeddings, unscaled."""
+        return not (self.valued or self.listed)
+
 
 @dataclass(frozen=True)
 class FieldLayout:

@@ -21,7 +21,7 @@ from fmfm_keras.serving.tables import Tables, stored
 
 
 @dataclass
-class Group:
+class FieldGroup:
     """The features of some fields, for `shape`, which is `(requests, rows)`."""
 
     features: Features
@@ -56,7 +56,7 @@ class FoldedContext:
         self._linear = stored(np.concatenate([vectors[f] for f in (*context, *candidates)]).astype(np.float32))
         self._among_candidates = stored(structure.block(candidates, candidates) / 2)
 
-    def __call__(self, context: Group, candidates: Group) -> Tensor:
+    def __call__(self, context: FieldGroup, candidates: FieldGroup) -> Tensor:
         structure, groups = self._structure, (context, candidates)
         c, z = (group.side_by_side(structure.embedding, self._reads[0]) for group in groups)
         own, vector = tf.split(_product(c, self._from_context, context) + self._linear, [c.shape[2], z.shape[2]], 2)
@@ -67,7 +67,7 @@ class FoldedContext:
         return logit
 
 
-def _product(x: Tensor, matrix: tf.Variable, group: Group) -> Tensor:
+def _product(x: Tensor, matrix: tf.Variable, group: FieldGroup) -> Tensor:
     return group.unflattened(tf.reshape(x, (-1, matrix.shape[0])) @ matrix, matrix.shape[1])
 
 
@@ -105,7 +105,7 @@ class Cache:
                 cached[ids, -1:] += rows
         self._read_cached = tables.read_from(arrays)
 
-    def __call__(self, *groups: Group) -> Tensor:
+    def __call__(self, *groups: FieldGroup) -> Tensor:
         dims = self._embedding.dims
         embeddings: dict[int, Tensor] = {}
         cached: dict[int, Tensor] = {}

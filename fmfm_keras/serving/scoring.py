@@ -9,7 +9,7 @@ from fmfm_keras.features import encoder_of
 from fmfm_keras.layers.base import Tensor
 from fmfm_keras.models.structure import quadratic_structure, structure_of
 from fmfm_keras.serving.frozen import frozen
-from fmfm_keras.serving.quadratic import Cache, FoldedContext, Group
+from fmfm_keras.serving.quadratic import Cache, FieldGroup, FoldedContext
 from fmfm_keras.serving.tables import Tables
 from fmfm_keras.training.wiring import probabilities_of
 
@@ -56,5 +56,5 @@ class Scoring:
             first = raw[columns[0]]
             shape = tf.shape(first if first.shape.rank == 2 else first[:, None])
             flat = {name: raw[name] if first.shape.rank == 1 else tf.reshape(raw[name], [-1]) for name in columns}
-            groups.append(Group(self._encoder(flat, columns), layout, shape))
+            groups.append(FieldGroup(self._encoder(flat, columns), layout, shape))
         return tf.sigmoid(self._form(*groups) + tf.cast(self._structure.head.bias, tf.float32))

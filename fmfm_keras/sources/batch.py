@@ -31,6 +31,10 @@ class Request:
     labels: tuple[str, ...] = ()
     headerless: tuple[str, ...] | None = None
 
+    @property
+    def folded(self) -> set[str]:
+        return set(map(fold, self.columns))
+
     def absent_from(self, header: Iterable[str]) -> list[str]:
         held = set(map(fold, header))
         return [name for name in (*self.columns, *self.optional) if fold(name) not in held]

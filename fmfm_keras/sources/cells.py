@@ -99,9 +99,10 @@ def as_text(column: Column) -> pa.DictionaryArray:
         values = array.dictionary
         values = _floats_as_text(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        inner = f', or name a key within it: "{column.name}.key"' if pa.types.is_struct(array.type) else ""
         raise DataError(
-            f'Column "{column.name}", of type {array.type}, cannot be read as text ({error}). Convert it or leave it '
-            f'out; of an object, name a key, as in "{column.name}.key".'
+            f'Column "{column.name}", of type {array.type}, cannot be read as text ({error}). '
+            f"Convert it, or leave it out with ignore={inner}."
         ) from None
     values = pc.ascii_trim_whitespace(values.fill_null("") if values.null_count else values)
     text = pa.DictionaryArray.from_arrays(array.indices.cast(pa.int32()), values, safe=False)

@@ -21,14 +21,17 @@ def accepts(source: Any) -> bool:
 def read(frame: Any, request: Request) -> Iterable[Batch]:
     origin = f"The {type(frame).__name__}"
     keys = list(frame) if isinstance(frame, Mapping) else getattr(frame, "column_names", None) or list(frame.columns)
-    tops = {fold(part) for name in request.columns for part in (name, name.partition(".")[0])}
-    uses = Counter(keys)
+    whole = request.folded
+    tops, uses = whole.union(*map(nested.parents, whole)), Counter(keys)
     found: list[tuple[str, Any]] = []
     for key in keys:
         if (request.others or fold(str(key)) in tops) and uses[key] == 1:
-            found += nested.columns([(str(key), _column(frame[key], str(key)))], request.columns)
+            found += _columns(frame[key], str(key), whole)
         else:  # only its name matters, for an error
             found.append((str(key), None))
+    held = {name: column for name, column in found if column is not None}
+    rows = max(map(len, held.values()), default=0)
+    found += [(name, pa.nulls(rows)) for name in nested.hidden(request.columns, held, held.__getitem__)]
     columns = {name: found[i][1] for name, i in request.match([name for name, _ in found], origin).items()}
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
@@ -36,6 +39,20 @@ def read(frame: Any, request: Request) -> Iterable[Batch]:
     table = pa.table(columns)
     slices = (table.slice(start, BATCH_ROWS) for start in range(0, len(table), BATCH_ROWS))
     return numbered((block for part in slices for block in part.combine_chunks().to_batches()), origin)
+
+
+def _columns(values: Any, name: str, whole: set[str]) -> Iterable[tuple[str, Any]]:
+    try:
+        return list(nested.columns([(name, _column(values, name))], whole))
+    except _MixedObjects:
+        if fold(name) in whole:  # to be ignored, or else refused as no text
+            return [(name, pa.nulls(len(values), pa.struct([])))]
+        rows = [nested.row({name: value}, whole) for value in values]
+        return [part for key in nested.keys_of(rows) for part in _columns([row.get(key) for row in rows], key, whole)]
+
+
+class _MixedObjects(Exception):
+    """A column of dicts has no one Arrow type, so its keys are converted one by one."""
 
 
 def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
@@ -52,13 +69,13 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+        if any(map(nested.holds_objects, values)):
+            raise _MixedObjects from None
         return pa.array([_text(value, name) for value in values], pa.string())
 
 
 def _text(value: Any, name: str) -> str | None:
-    if isinstance(value, list | tuple | np.ndarray | dict):
-        raise DataError(
-            f'Column "{name}" mixes types within or beside its lists or objects. Make every value a string.'
-        )
+    if isinstance(value, list | tuple | np.ndarray):
+        raise DataError(f'Column "{name}" mixes lists with other types. Make every item a string.')
     missing = value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
     return None if missing else str(value)

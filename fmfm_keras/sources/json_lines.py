@@ -7,7 +7,7 @@ pyarrow parses a block whose keys and types are those of some sample lines. It r
 import functools
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,25 +30,27 @@ _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda
 def read(file: File, request: Request) -> Iterator[Batch]:
     keys: dict[str, None] = {}  # a row may leave a key out, so the header grows
     unusual: list[str] = []
-    whole = set(request.columns)
+    whole = request.folded
 
     def batch(column: Callable[[str], pa.Array], where: Callable[[int], str]) -> Batch:
-        absent = request.absent_from(keys)
-        header = [*keys, *absent]
+        header = [*keys, *nested.hidden(request.columns, keys, column)]
+        absent = request.absent_from(header)
+        header += absent
         columns = {name: column(header[i]) for name, i in request.match(header, file.name).items()}
         return Batch(pa.record_batch(columns), where, ".", sparse=True, absent=frozenset(absent))
 
     for block, where in lines.blocks(file):
         try:
             table = _table(block, block[:_SAMPLE_LINES] + unusual)
-            columns = dict(nested.columns(zip(table.column_names, table.columns), whole))
+            named = list(nested.columns(zip(table.column_names, table.columns), whole))
+            if len(columns := dict(named)) < len(named):
+                raise pa.ArrowInvalid("a name stands twice")
             keys |= dict.fromkeys(columns)
             found = batch(functools.partial(_exact_column, columns, block), where)
         except pa.ArrowException:
             rows = [nested.row(_parse(line, row, where), whole) for row, line in enumerate(block)]
-            by_keys = dict(zip(map(tuple, rows), block))
-            keys |= dict.fromkeys(_columns_among(dict.fromkeys(key for order in by_keys for key in order), rows))
-            unusual = list(by_keys.values())[-_SAMPLE_LINES:]
+            keys |= dict.fromkeys(nested.keys_of(rows))
+            unusual = list(dict(zip(map(tuple, rows), block)).values())[-_SAMPLE_LINES:]
             found = batch(functools.partial(_column, rows), where)
         yield found
 
@@ -98,12 +100,6 @@ def _parse(line: str, row: int, where: Callable[[int], str]) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise DataError(f'{where(row)}: not a JSON object. Write one a line: {{"user": "u1", "click": 0}}.')
     return value
-
-
-def _columns_among(keys: Collection[str], rows: list[dict[str, Any]]) -> list[str]:
-    """Without the objects whose name stands only where they are null or an empty list."""
-    objects = {key[:i] for key in keys for i, letter in enumerate(key) if letter == "."}
-    return [key for key in keys if key not in objects or any(row.get(key) not in (None, []) for row in rows)]
 
 
 def _column(rows: list[dict[str, Any]], key: str) -> pa.Array:

@@ -67,10 +67,11 @@ class Selection:
         self._assign(present)
 
     def judge(self, score: float, loss: float, progress: Progress) -> None:
-        """Keep the model's present weights if `score` is the best so far, or about as good at a far lower `loss`."""
+        """Keep the model's present weights if `score` is the best so far, or about as good at the lowest `loss`."""
         gain = np.inf if progress.best is None else score - progress.best
-        gain += _LOSS_WORTH * max((progress.best_loss or 0) - loss, 0)
         lowest = progress.lowest_loss or loss
+        if loss < lowest:  # else a loss that swings could trade the score away step by step
+            gain += _LOSS_WORTH * ((progress.best_loss or loss) - loss)
         moving = gain > _LEAST_GAIN or loss < (1 - _LEAST_FALL) * lowest
         progress.stale_checks, progress.lowest_loss = 0 if moving else progress.stale_checks + 1, min(lowest, loss)
         if gain > 0:

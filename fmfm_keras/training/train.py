@@ -73,7 +73,7 @@ def train(
         learning_rate: At the start. It follows from the data by default. When validation stalls it falls, and
             the tables' `l2` rises.
         patience: How many validations in a row may fail to improve.
-        monitor: What should improve: "auc" or "log_loss".
+        monitor: What should improve: "auc" or "log_loss". A log loss that clearly falls is progress in any case.
         callbacks: Keras callbacks.
         negative_rate: Train on this share of the negative rows. The probabilities stay those of all rows.
         sampled_rate: The share of the negative rows that `source` has kept, if it was down-sampled already.
