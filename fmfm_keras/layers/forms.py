@@ -130,9 +130,14 @@ def coordinate_form(x: Tensor, weights: Tensor, pairs: np.ndarray, training: boo
     sources[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
     upper = ops.reshape(ops.transpose(place(weights, sources.ravel())), (weights.shape[1], fields, fields))
     symmetric = upper + ops.swapaxes(upper, 1, 2)
-    if training:
-        return _trained(x, [symmetric], _coordinate_product, _coordinate_gradients)
     columns = _by_coordinate(x, symmetric)
+    if training:
+        return _trained(
+            x,
+            [symmetric],
+            lambda x, symmetric: _coordinate_product(x, columns, symmetric),
+            lambda x, upstream, _: [_coordinate_gradient(x, columns, upstream)],
+        )
     products = ops.sum(_mixed(columns, symmetric) * columns, axis=0)
     return 0.5 * ops.sum(side_by_side(products), axis=1, keepdims=True)
 
@@ -153,14 +158,13 @@ def _mixed(columns: Tensor, symmetric: Tensor) -> Tensor:
 
 
 @fused_if_wide
-def _coordinate_product(x: Tensor, symmetric: Tensor) -> Tensor:
-    return side_by_side(ops.transpose(_mixed(_by_coordinate(x, symmetric), symmetric), (1, 3, 0, 2)))
+def _coordinate_product(x: Tensor, columns: Tensor, symmetric: Tensor) -> Tensor:
+    return side_by_side(ops.transpose(_mixed(columns, symmetric), (1, 3, 0, 2)))
 
 
 @fused_if_wide
-def _coordinate_gradients(x: Tensor, upstream: Tensor, symmetric: Tensor) -> list[Tensor]:
-    columns = _by_coordinate(x, symmetric)
-    return [0.5 * tf.matmul(_as_matrices(columns), _as_matrices(columns * upstream[:, :, None]), transpose_a=True)]
+def _coordinate_gradient(x: Tensor, columns: Tensor, upstream: Tensor) -> Tensor:
+    return 0.5 * tf.matmul(_as_matrices(columns), _as_matrices(columns * upstream[:, :, None]), transpose_a=True)
 
 
 def pair_dots(x: Tensor, pairs: np.ndarray) -> Tensor:

@@ -8,9 +8,9 @@ from fmfm_keras.layers.base import Tensor
 _SMALL_TABLE = 1 << 15  # numbers; passing over so few costs less than compiling
 _CHUNK = 1 << 15  # numbers that go through all of Adam's passes together, so that they stay in the cache
 _NOWHERE = 2**31 - 1  # XLA drops writes past the end
-# XLA compiles for each shape, so the number of ids is rounded up: finely for the sums, which are quick to compile,
-# so that most batches need no padding, and coarsely for the rest.
-_FINE, _COARSE = fusing.sizes_from(64, 64), fusing.sizes_from(4, 4)
+# XLA compiles for each shape, so sizes are rounded up. The sums are quick to compile, so the ids are rounded finely
+# enough for most batches to need no padding.
+_ID_COUNTS, _CHUNK_COUNTS = fusing.sizes_from(64, 64), fusing.sizes_from(4, 1)
 
 
 class RowAdam:
@@ -40,23 +40,22 @@ class RowAdam:
             used = tf.reshape(tf.cast(uses > 0, sums.dtype), [length] + [1] * len(self._row_shape))
             self._update(tf.range(length), sums, rate, step, used)
             return
-        count = tf.size(ids)
-        chunks = tf.truncatediv(tf.minimum(count, length) + self._chunk - 1, self._chunk)  # XLA cannot bound //
-        padding = [[0, fusing.rounded_up(count, _FINE) - count]]
-        # With more ids than rows, each row can keep its own place. Where XLA compiles a whole step with lists,
-        # Unique also gives places for what lies past the last id.
-        places = tf.cast(ids, tf.int32) if (ids.shape[0] or 0) >= length else tf.unique(ids)[1][:count]
+        count, distinct, places = tf.size(ids), length, tf.cast(ids, tf.int32)
+        if (ids.shape[0] or 0) < length:  # else each row can keep its own place
+            rows, places = tf.unique(ids)
+            # Where XLA compiles a whole step with lists, Unique also takes in what lies past the last id.
+            distinct, places = tf.minimum(tf.size(rows), length), places[:count]
+        chunks = tf.truncatediv(distinct + self._chunk - 1, self._chunk)  # XLA cannot bound //
+        padding = [[0, fusing.rounded_up(count, _ID_COUNTS) - count]]
         rows, sums = _by_row(
             tf.pad(ids, padding),
             tf.pad(places, padding, constant_values=_NOWHERE),
             tf.pad(values, padding + [[0, 0]] * len(self._row_shape)),
-            self._chunk * fusing.rounded_up(chunks, _COARSE),
+            self._chunk * fusing.rounded_up(chunks, _CHUNK_COUNTS),
         )
-        self._fused(rows, sums, rate, step)
+        self._fused(rows, sums, chunks * self._chunk, rate, step)
 
-    def _in_chunks(self, rows: Tensor, sums: Tensor, rate: Tensor, step: Tensor) -> None:
-        count = tf.reduce_max(tf.where(rows != _NOWHERE, tf.range(tf.size(rows)) + 1, 0))
-
+    def _in_chunks(self, rows: Tensor, sums: Tensor, count: Tensor, rate: Tensor, step: Tensor) -> None:
         def chunk(start: Tensor) -> list[Tensor]:
             own = tf.slice(sums, [start] + [0] * len(self._row_shape), [self._chunk, *self._row_shape])
             self._update(tf.slice(rows, [start], [self._chunk]), own, rate, step)
@@ -78,6 +77,6 @@ class RowAdam:
 
 @fusing.fused
 def _by_row(ids: Tensor, places: Tensor, values: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows and their summed gradients, in shapes that do not depend on how many there are."""
+    """The distinct rows and their summed gradients, with room for `room` of them."""
     rows = tf.tensor_scatter_nd_update(tf.fill([room], tf.constant(_NOWHERE, ids.dtype)), places[:, None], ids)
     return rows, tf.math.unsorted_segment_sum(values, places, room)
