@@ -1,9 +1,12 @@
+import platform
+
 import numpy as np
 import pytest
 
 import fmfm_keras as fk
 from fmfm_keras.data import store
 from fmfm_keras.sources import spool
+from tests.support import python
 
 ROWS = 20_000
 SORTED = {"y": np.arange(ROWS) >= 15_000, "x": np.arange(ROWS) % 7, "row": np.arange(ROWS)}
@@ -48,3 +51,20 @@ def test_the_synthetic_log_is_seeded_and_draws_by_its_probabilities():
     clicks, likely = log.table["click"].to_numpy(), log.probabilities > 0.2
     assert clicks.mean() == pytest.approx(0.05, abs=0.004)
     assert clicks[likely].mean() == pytest.approx(log.probabilities[likely].mean(), abs=0.03)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_a_pass_leaves_the_allocator_keeping_large_blocks():
+    """TensorFlow's `from_generator` would have each one mapped anew, and faulted in page by page."""
+    script = """
+import ctypes, fmfm_keras as fk
+class Info(ctypes.Structure):
+    _fields_ = [(f"field{i}", ctypes.c_size_t) for i in range(10)]
+libc, log = ctypes.CDLL(None), fk.synthetic_log(100).table
+libc.mallinfo2.restype = Info
+list(fk.dataset(log, fk.FieldEncoder.fit(fk.Schema.infer(log, "click"), log)))
+mapped = libc.mallinfo2().field4
+for _ in range(40):
+    libc.malloc(20 << 20)
+print((libc.mallinfo2().field4 - mapped) >> 20)"""
+    assert int(python("-c", script).stdout) < 20

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from fmfm_keras import sources
+from fmfm_keras import allocator, sources
 from fmfm_keras.data import encoded
 from fmfm_keras.data.store import RowStore
 from fmfm_keras.features import FieldEncoder
@@ -82,6 +82,7 @@ def example_spec(encoder: FieldEncoder, width: int = 3) -> Any:
 
 def as_dataset(tables: Callable[[], Iterable[pa.RecordBatch]], encoder: FieldEncoder, width: int) -> tf.data.Dataset:
     def examples() -> Iterator[Any]:
+        allocator.keep_freed_memory()
         for table in tables():
             yield example_of(table, encoder, width)
 

@@ -99,7 +99,6 @@ class TableLayer(keras.layers.Layer):
                 f"{type(self).__name__} takes the features of encoder.inputs(), or ids of shape (batch, {count}), "
                 f'got {input_shape}. Write keras.Input(({count},), dtype="int32").'
             )
-        allocator.keep_freed_memory()
         self.tables = [
             self.add_weight(
                 name=f"table{width}",
@@ -139,6 +138,7 @@ class TableLayer(keras.layers.Layer):
         return keras.tree.map_structure(lambda x: tf.cast(x, self.compute_dtype), self._shaped(embeddings))
 
     def call(self, features: Features | Tensor, training: bool = False) -> Any:
+        allocator.keep_freed_memory()
         features = as_features(features, self)
         if not training or not (self.l2 or self.dropout):
             return self.embed(features, self.layout, self.read, check=True)
