@@ -86,4 +86,7 @@ def as_dataset(tables: Callable[[], Iterable[pa.RecordBatch]], encoder: FieldEnc
         for table in tables():
             yield example_of(table, encoder, width)
 
-    return tf.data.Dataset.from_generator(examples, output_signature=example_spec(encoder, width)).prefetch(4)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # nothing here is tuned, and a pass could end by waiting for the tuner's timer
+    dataset = tf.data.Dataset.from_generator(examples, output_signature=example_spec(encoder, width))
+    return dataset.prefetch(4).with_options(options)
