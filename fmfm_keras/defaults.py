@@ -18,6 +18,9 @@ HASH_SIZE = 1 << 20
 # Training
 EPOCHS = 100
 PATIENCE = 4
+# The AUC is level once the rows are in order, however far off their probabilities are, so log loss counts too.
+LEAST_FALL = 0.003  # a share of it, that shows that training has not stalled
+LOSS_WORTH = 0.05  # in AUC, when weights are chosen
 LEARNING_RATE_DECAY = 0.5  # after each validation that shows no progress
 PENALTY_GROWTH = 3.0  # likewise: noisy labels want tens of times the l2 of clean ones, and only validation tells
 AVERAGE_DECAY = 0.7  # of the running average of the weights, from one validation to the next

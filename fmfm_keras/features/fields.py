@@ -126,7 +126,7 @@ class MultiValued(TokenField):
         column = Column.of(batch, self.weights)
         if not column.is_list or column.lengths().max() <= 1:
             column = dataclasses.replace(column, array=cells.split(cells.as_text(column), self.separator))
-        expected, given = Column(cells.split(tokens, self.separator), self.name, batch).lengths(), column.lengths()
+        expected, given = cells.list_lengths(cells.split(tokens, self.separator)), column.lengths()
         if (unequal := (expected != given).nonzero()[0]).size:
             row = unequal[0]
             raise column.error(row, f'{given[row]} weights for the {expected[row]} items of "{self.name}".')

@@ -88,15 +88,14 @@ class EmbeddingPairLayer(PairLayer, TermLayer):
 
     def _strips(self, inputs: Embeddings) -> list[tuple[Tensor, list[int], Tensor]]:
         """For each field f with pairs (f, g): its embedding, the g's, and their embeddings side by side."""
-        strips = []
-        rest = self._flat(inputs) if self._all_pairs else self._listed(inputs)
-        for f, pairs in itertools.groupby(self.field_pairs, key=lambda pair: pair[0]):
-            partners = [g for _, g in pairs]
-            if self._all_pairs:  # split off what is left, since the gradient of a slice is as wide as the whole
-                own, rest = forms.pieces(rest, [self.dims[f], sum(self.dims[f + 1 :])], axis=1)
-                strips.append((own, partners, rest))
-            else:
-                strips.append((rest[f], partners, ops.concatenate([rest[g] for g in partners], axis=1)))
+        partners = {f: [g for _, g in pairs] for f, pairs in itertools.groupby(self.field_pairs, lambda pair: pair[0])}
+        if not self._all_pairs:
+            fields = self._listed(inputs)
+            return [(fields[f], own, ops.concatenate([fields[g] for g in own], axis=1)) for f, own in partners.items()]
+        strips, rest = [], self._flat(inputs)
+        for f, own in partners.items():  # split off what is left, since the gradient of a slice is as wide as the whole
+            field, rest = forms.pieces(rest, [self.dims[f], sum(self.dims[f + 1 :])], axis=1)
+            strips.append((field, own, rest))
         return strips
 
 

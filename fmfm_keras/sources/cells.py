@@ -37,6 +37,11 @@ def list_lengths(lists: pa.Array) -> np.ndarray:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
 
 
+def list_offsets(lists: pa.Array) -> np.ndarray:
+    """Where each list begins among the flattened items, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(list_lengths(lists))]).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of a batch, which can name the place of a fault. The items of lists carry their `rows`."""
@@ -153,7 +158,7 @@ def joined(column: Column, items: pa.DictionaryArray, separator: str) -> pa.Dict
         codes = np.full(len(lengths), len(items.dictionary), np.int32)
         codes[lengths == 1] = items.indices
         return pa.DictionaryArray.from_arrays(codes, pa.concat_arrays([items.dictionary, pa.array([""])]), safe=False)
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    offsets = list_offsets(column.array)
     return pc.binary_join(pa.ListArray.from_arrays(offsets, items.dictionary_decode()), separator).dictionary_encode()
 
 

@@ -7,13 +7,12 @@ name stays whole: `whole` holds such names, folded. `columns` and `row` must giv
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import fold
-from fmfm_keras.sources.cells import is_list, list_lengths
+from fmfm_keras.sources.cells import is_list, list_offsets
 
 
 def parents(name: str) -> list[str]:
@@ -34,18 +33,16 @@ def columns(named: Iterable[tuple[str, pa.Array]], whole: Collection[str]) -> It
         if pa.types.is_struct(array.type):
             yield from columns(((f"{name}.{key.name}", part) for key, part in zip(array.type, array.flatten())), whole)
             continue
-        ends = _ends(array)
+        ends = list_offsets(array)
         for key, items in columns([(name, array.flatten())], whole):
-            offsets, items = (_ends(items)[ends], items.flatten()) if is_list(items.type) else (ends, items)
+            offsets, items = (list_offsets(items)[ends], items.flatten()) if is_list(items.type) else (ends, items)
             yield key, pa.ListArray.from_arrays(offsets, items)
-
-
-def _ends(lists: pa.Array) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(list_lengths(lists))]).astype(np.int32)
 
 
 def row(values: dict[str, Any], whole: Collection[str], prefix: str = "") -> dict[str, Any]:
     """Flatten one Python dict."""
+    if not prefix and not any(map(holds_objects, values.values())):
+        return values
     flat: dict[str, Any] = {}
     for key, value in values.items():
         name = f"{prefix}{key}"

@@ -10,9 +10,6 @@ import numpy as np
 from fmfm_keras import defaults
 
 _LEAST_GAIN = 2e-5
-# The AUC is level once the rows are in order, however far off their probabilities are, so log loss counts too.
-_LEAST_FALL = 0.003  # a share of it, that shows that training has not stalled
-_LOSS_WORTH = 0.05  # in AUC, when weights are chosen
 
 
 @dataclass
@@ -71,8 +68,8 @@ class Selection:
         gain = np.inf if progress.best is None else score - progress.best
         lowest = progress.lowest_loss or loss
         if loss < lowest:  # else a loss that swings could trade the score away step by step
-            gain += _LOSS_WORTH * ((progress.best_loss or loss) - loss)
-        moving = gain > _LEAST_GAIN or loss < (1 - _LEAST_FALL) * lowest
+            gain += defaults.LOSS_WORTH * ((progress.best_loss or loss) - loss)
+        moving = gain > _LEAST_GAIN or loss < (1 - defaults.LEAST_FALL) * lowest
         progress.stale_checks, progress.lowest_loss = 0 if moving else progress.stale_checks + 1, min(lowest, loss)
         if gain > 0:
             progress.best, progress.best_loss, progress.best_epoch = score, loss, progress.epoch + bool(progress.step)
