@@ -1,15 +1,27 @@
 """Field-matrixed factorization machines and their family, for click prediction on Keras 3."""
 
 from fmfm_keras import extend, layers, models
-from fmfm_keras.analysis import Explanation, explain, plots
+from fmfm_keras.analysis import Explanation, explain, importance, plots
 from fmfm_keras.compress import shrink, shrink_sweep
 from fmfm_keras.data import dataset, synthetic_log
-from fmfm_keras.errors import DataError, UnknownValuesWarning
-from fmfm_keras.features import Categorical, FieldEncoder, MultiValued, Numeric, Schema, Timestamp, encoder_of
+from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorseModelError
+from fmfm_keras.features import (
+    Categorical,
+    FieldEncoder,
+    History,
+    Label,
+    MultiValued,
+    Numeric,
+    Schema,
+    Timestamp,
+    Vector,
+    encoder_of,
+)
 from fmfm_keras.models.cost import Cost, cost
-from fmfm_keras.scoring import evaluate, predict
-from fmfm_keras.serving import export
-from fmfm_keras.sources import Files
+from fmfm_keras.models.embeddings import embeddings
+from fmfm_keras.scoring import compare, evaluate, predict
+from fmfm_keras.serving import export, recommend
+from fmfm_keras.sources import Files, join
 from fmfm_keras.training import callbacks, metrics, optimizers
 from fmfm_keras.training.settings import settings_of
 from fmfm_keras.training.train import train
@@ -23,25 +35,35 @@ __all__ = [
     "Explanation",
     "FieldEncoder",
     "Files",
+    "History",
+    "Label",
     "MultiValued",
     "Numeric",
     "Schema",
     "Timestamp",
     "UnknownValuesWarning",
+    "UnmatchedKeysWarning",
+    "Vector",
+    "WorseModelError",
     "callbacks",
+    "compare",
     "cost",
     "dataset",
+    "embeddings",
     "encoder_of",
     "evaluate",
     "explain",
     "export",
     "extend",
+    "importance",
+    "join",
     "layers",
     "metrics",
     "models",
     "optimizers",
     "plots",
     "predict",
+    "recommend",
     "settings_of",
     "shrink",
     "shrink_sweep",

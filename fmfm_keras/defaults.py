@@ -10,6 +10,7 @@ MOST_LEVELS = 256
 LEVEL_ROWS = 10  # a value that occurs so often is learned by itself
 NEIGHBOUR_SHARE = 0.3  # of the rows of the smaller of two neighbouring buckets, which training swaps between them
 MOST_SWAPPED = {"quantile": 1000, "levels": 3}  # rows; buckets with many rows need no help, and keep their sharp edges
+HISTORY_LENGTH = 50
 UNKNOWN_RATE = 0.005  # the share of ids that training hides, so that each field's "unknown" is learned
 
 # Models
@@ -18,6 +19,9 @@ FFM_DIM = 4
 EMBEDDING_SCALE = 0.05  # the standard deviation that embeddings start with
 HIDDEN_UNITS = (256, 128)
 HIDDEN_DROPOUT = 0.2
+EXPERTS = 4
+EXPERT_UNITS = 64
+TOWER_UNITS = (64,)
 HASH_SIZE = 1 << 20
 
 # Training
@@ -54,6 +58,7 @@ MOST_COMBINATIONS = 2_000_000  # over all pairs, at 24 bytes each
 LEAST_MEMORY_GAIN = 0.003  # of the log loss, for each pair
 
 # Retraining
+GATE_TOLERANCE = 0.001  # of the AUC, or as a share of the loss; on millions of rows two seeds differ clearly by less
 COUNT_DECAY = 0.7  # what a day's counts weigh on the next day
 MAX_ABSENT = 1_000_000
 FINE_TUNE_EPOCHS = 5

@@ -12,6 +12,14 @@ class UnknownValuesWarning(UserWarning):
     """Most values of a column are unlike those of training: written in another way, in other units, or missing."""
 
 
+class UnmatchedKeysWarning(UserWarning):
+    """Some rows of a log have no row in a table that was joined to it."""
+
+
+class WorseModelError(ValueError):
+    """`export` has published nothing, since the new version is clearly worse than the live one."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's code that called the package."""
     frame, level = inspect.currentframe(), 1

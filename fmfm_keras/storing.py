@@ -22,6 +22,18 @@ def check_format(version: object, what: str) -> None:
         )
 
 
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """Raises now, and not after the work, if `replacing` could not write this file."""
+    target = Path(path).expanduser()
+    if "://" in os.fspath(path):
+        raise ValueError(f"{path} is remote, where a file cannot appear atomically. Write it locally, then copy it.")
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder. Name a file.")
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise FileNotFoundError(f"There is no folder {target.parent} to write {target.name} to. Create it first.")
+    return target
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` once the block has ended without an error."""

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import fmfm_keras as fk
-from fmfm_keras.features import unicode_forms
+from fmfm_keras.sources import unicode_forms
 from tests.support import ids_of, job, randomized, read_as, serve, written
 
 RANDOM = np.random.default_rng(0)

@@ -12,15 +12,15 @@ import pyarrow as pa
 from fmfm_keras import limits
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
-from fmfm_keras.features import encoder_of
+from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.layers._shared.layout import Features, FieldLayout
-from fmfm_keras.layers._shared.lookup import Embeddings, Reading
+from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers._shared.pair_memory import PairMemory
 from fmfm_keras.layers._shared.pairs import Pair
 from fmfm_keras.layers._shared.tables import TableLayer
-from fmfm_keras.models.structure import Structure, structure_of
+from fmfm_keras.models.structure import Structure, structures_of
 from fmfm_keras.runtime import require_tensorflow_backend, tf
-from fmfm_keras.scoring.predicting import encoded_tables
+from fmfm_keras.scoring.predictors import encoded_tables
 from fmfm_keras.scoring.scored import rows_at_once
 from fmfm_keras.sources import Source, not_empty
 from fmfm_keras.tensor import Tensor
@@ -49,33 +49,47 @@ class Explanation:
     pair_importance: pa.Table
 
 
-def explain(model: keras.Model, source: Source, *, per_row: bool = True) -> Explanation:
-    """Split the logit of each row exactly. It needs no label column.
+def explain(model: keras.Model, source: Source, *, per_row: bool = True) -> Explanation | dict[str, Explanation]:
+    """Split the logit of each row exactly, or for a number the prediction itself. It needs no label column.
 
     Args:
         model: An `lr`, `poly2`, `fm`, `ffm`, `fwfm`, `fvfm` or `fmfm`.
         source: The rows.
         per_row: False leaves `fields` and `pairs` empty, so that the importances take no memory for each row.
+
+    Returns:
+        An `Explanation`. For several labels, a dict with one for each.
     """
     require_tensorflow_backend("fk.explain", "save the model and explain it in a process that has")
-    encoder, structure = encoder_of(model), structure_of(model)
-    if structure is None:
+    found = {
+        label: explained(encoder_of(model), parts, source, per_row) for label, parts in exact_structures(model).items()
+    }
+    return found if len(found) > 1 else found.popitem()[1]
+
+
+def exact_structures(model: keras.Model) -> dict[str, Structure]:
+    if (structures := structures_of(model)) is None:
         raise ValueError(
-            f'The logit of "{model.name}" is no sum over fields and pairs, so it has no exact split. '
-            "explain takes lr, poly2, fm, ffm, fwfm, fvfm, and fmfm without activation or order=3."
+            f'The logit of "{model.name}" is no sum over fields and pairs, so it has no exact split. explain takes '
+            "lr, poly2, fm, ffm, fwfm, fvfm, and fmfm without activation or order=3. fk.importance takes any model."
         )
+    return structures
+
+
+def explained(encoder: FieldEncoder, structure: Structure, source: Source, per_row: bool) -> Explanation:
     names = encoder.layout.names
     pair_layer = structure.pairs or structure.crosses
     numbers = [(f, g) for f, g in pair_layer.field_pairs] if pair_layer else []
     bias, split = _splitter(structure, encoder.layout)
     if structure.memory:
         bias, split, numbers = _with_memory(structure.memory, encoder.layout, bias, split, numbers)
+    offset, unit = (0.0, 1.0) if structure.memory else structure.head.units
     pairs = [(names[f], names[g]) for f, g in numbers]
     split = tf.function(split, autograph=False).get_concrete_function(feature_spec(encoder.layout))
     kept, sizes, rows = [np.zeros((len(names) + len(pairs), 0), np.float32)], np.zeros(len(names) + len(pairs)), 0
-    tables = encoded_tables(encoder, not_empty(encoder.read(source, labelled=False), source), labelled=False)
+    tables = encoded_tables(encoder, not_empty(encoder.read(source, labelled=False), source))
     for table in encoded.rebatch(tables, rows_at_once(len(sizes))):
-        shares = split(encoded.as_tensors(encoded.features_of(table, encoder.layout))).numpy()
+        shares = unit * split(encoded.as_tensors(encoded.features_of(table, encoder.layout))).numpy()
         sizes, rows = sizes + np.abs(shares).sum(axis=1, dtype=np.float64), rows + len(table)
         if per_row:
             limits.require_memory(2 * 4 * rows * len(sizes), "A share for every row", "Pass per_row=False.")
@@ -84,7 +98,7 @@ def explain(model: keras.Model, source: Source, *, per_row: bool = True) -> Expl
     firsts, seconds = (pa.array([pair[i] for pair in pairs], pa.string()) for i in (0, 1))
     largest_first = [("importance", "descending")]
     return Explanation(
-        bias,
+        offset + unit * bias,
         pa.table(columns[:count], names),
         pa.table(columns[count:], [f"{f} × {g}" for f, g in pairs]),
         pa.table({"field": names, "importance": sizes[:count]}).sort_by(largest_first),
@@ -115,12 +129,8 @@ def _splitter(structure: Structure, layout: FieldLayout) -> tuple[float, Splitte
     def split(features: Features) -> Tensor:
         own = []
         if weights:
-            own.append(
-                _by_field(
-                    weights.lookup.embed(features, layout, weights.read, Reading(weights.dtype, checks_ids=False))
-                    - mean_weights
-                )
-            )
+            rows = weights.field_rows(features, layout, weights.read)
+            own.append(_by_field(tf.stack([rows[spec.number] for spec in layout.fields], 1) - mean_weights))
         if embedding:
             deviations = tf.nest.map_structure(tf.subtract, embedding(features), means)
             own.append(_by_field(tf.nest.map_structure(tf.multiply, deviations, slopes)))

@@ -28,6 +28,10 @@ def principal_bases(embedding: TableLayer, counts: tuple[np.ndarray, ...] | None
         for ids, rows in embedding.chunks(vocabulary):
             weights = np.ones(len(rows)) if counts is None else counts[vocabulary][ids].astype(np.float64)
             total, mean, second = total + weights.sum(), mean + weights @ rows, second + (rows.T * weights) @ rows
+        for spec in embedding.layout.vectors:
+            if spec.vocabulary == vocabulary and embedding.field_weights:  # each coordinate has a variance of 1 / size
+                projection = embedding.field_weights.projection_of(spec).numpy()
+                second = second + total * projection.T @ projection / spec.vector_size
         if not np.isfinite(second).all():
             raise ValueError("The model's embeddings hold NaN or infinity. Train it again, with a lower learning_rate.")
         # A mean can move into the linear term only if every row has it exactly once.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ import pyarrow as pa
 from fmfm_keras import defaults
 from fmfm_keras.compress.pca import principal_bases
 from fmfm_keras.compress.projection import project, smaller_model
-from fmfm_keras.features import encoder_of, holder_of
+from fmfm_keras.features import Schema, encoder_of, holder_of
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.models.cost import cost
-from fmfm_keras.models.heads import with_memory
-from fmfm_keras.models.structure import quadratic_structure
+from fmfm_keras.models.heads import memory_of, with_memory
+from fmfm_keras.models.loading import load_model
+from fmfm_keras.models.structure import quadratic_structures
 from fmfm_keras.runtime import require_tensorflow_backend, tf
-from fmfm_keras.scoring.predicting import evaluate
+from fmfm_keras.scoring import evaluate
 from fmfm_keras.sources import Source, Stored
 from fmfm_keras.training.building import seeded
 from fmfm_keras.training.identity import digest_of_weights
@@ -28,7 +30,7 @@ from fmfm_keras.training.train import train
 
 
 def shrink(
-    model: keras.Model,
+    model: keras.Model | str | os.PathLike[str],
     source: Source,
     *,
     valid: Source | None = None,
@@ -39,7 +41,7 @@ def shrink(
     """A new FmFM in which each field keeps only the dimensions that it needs. `model` is left as it is.
 
     Args:
-        model: A trained `fm`, `fwfm`, `fvfm` or `fmfm`.
+        model: A trained `fm`, `fwfm`, `fvfm` or `fmfm`, or its file.
         source: The data that it was trained on, down-sampled as it was then unless `sampled_rate` says otherwise.
         valid: The validation data that it was trained with, if any. Else the same rows are held out as then.
         variance: The share of each field's variance to keep.
@@ -48,7 +50,8 @@ def shrink(
         **options: For `train`. `epochs=0` only projects.
     """
     require_tensorflow_backend("fk.shrink", "save the model and shrink it in a process that has")
-    large, encoder = quadratic_structure(model, "shrink"), encoder_of(model)
+    model = load_model(model)
+    large, encoder = quadratic_structures(model, "shrink"), encoder_of(model)
     if not 0 < variance <= 1 or method not in ("project", "paper"):
         raise ValueError(
             f'variance must be a share in (0, 1], such as 0.95, and method "project" or "paper"; '
@@ -59,12 +62,12 @@ def shrink(
     options = {"seed": earlier.seed, "sampled_rate": earlier.sampled_rate} | options
     if valid is None:  # the same rows are held out
         options.setdefault("time", earlier.settings.get("split", {}).get("time"))
-    bases = principal_bases(large.embedding, encoder.layout.counts if method == "project" else None, variance)
+    bases = principal_bases(large[0].embedding, encoder.layout.counts if method == "project" else None, variance)
     with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options["seed"]):
         small = smaller_model(large, encoder, bases)
-        if large.memory:
-            small = with_memory(small, memory := type(large.memory).from_config(large.memory.get_config()))
-            for weight, old in zip(memory.non_trainable_weights, large.memory.non_trainable_weights, strict=True):
+        if former := memory_of(model):
+            small = with_memory(small, memory := type(former).from_config(former.get_config()))
+            for weight, old in zip(memory.non_trainable_weights, former.non_trainable_weights, strict=True):
                 weight.assign(old)
     holder_of(small).record = record  # so that it holds out the rows that `model` did
     if method == "project":
@@ -88,10 +91,11 @@ def shrink_sweep(
     """The paper's table: a row for `model`, with variance 1, and one for each of `variances`.
 
     The columns are variance, mean_dim, parameters, flops, cached_flops, auc and log_loss. The last two are
-    measured on `test`, which is taken to be complete, or else on `valid`. `options` go to `shrink`.
+    measured on `test`, which is taken to be complete, or else on `valid`. A number has rmse in their place, and with
+    several labels each name begins with its label. `options` go to `shrink`.
     """
     require_tensorflow_backend("fk.shrink_sweep", "save the model and shrink it in a process that has")
-    quadratic_structure(model, "shrink")
+    quadratic_structures(model, "shrink")
     encoder = encoder_of(model)
     source, valid = Stored(encoder.read(source), source), Stored(encoder.read(valid), valid)
     measured = valid if test is None else Stored(encoder.read(test), test)
@@ -104,8 +108,18 @@ def shrink_sweep(
             "variance": variance,
             "mean_dim": float(np.mean(list(spent.embedding_dims.values()))),
             **{name: getattr(spent, name) for name in ("parameters", "flops", "cached_flops")},
-            **{name: measures[name] for name in ("auc", "log_loss")},
+            **_main_measures(measures, encoder.schema),
         }
 
     rows = [row(share, shrink(model, source, valid=valid, variance=share, **options)) for share in variances]
     return pa.Table.from_pylist([row(1.0, model), *rows])
+
+
+def _main_measures(measures: dict[str, Any], schema: Schema) -> dict[str, float]:
+    by_prefix = {"": measures} if isinstance(schema.label, str) else {f"{name}_": own for name, own in measures.items()}
+    return {
+        prefix + name: own[name]
+        for prefix, own in by_prefix.items()
+        for name in ("auc", "log_loss", "rmse")
+        if name in own
+    }

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from fmfm_keras import allocator, sources
 from fmfm_keras.data import encoded
 from fmfm_keras.data.store import RowStore
+from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers._shared.layout import FieldLayout
 from fmfm_keras.runtime import require_tensorflow, tf
@@ -26,7 +26,7 @@ def dataset(
     seed: int = 0,
     labelled: bool = True,
 ) -> tf.data.Dataset:
-    """Batches of `(features, label)`, with the row weights third if the schema names them.
+    """Batches of `(features, label)`, with weights third if the schema has those or a label may be missing.
 
     The weights are divided by their mean in the encoder's training data, as in `train`, so their scale does not matter.
 
@@ -46,17 +46,22 @@ def dataset(
         raise TypeError("Write fk.dataset(source, encoder), with encoder = fk.FieldEncoder.fit(schema, source).")
     require_tensorflow()
     rows, epochs = _CurrentRows(source, encoder, seed if shuffle else None, labelled), itertools.count()
-    parts = (3 if encoder.schema.weight else 2) if labelled else 1
+    targets = Targets(encoder)
+    parts = 3 if targets.needs_weights else 2
 
     def examples() -> Iterator[Any]:
         allocator.keep_freed_memory()
         store = rows.store()
         for table in store.batches(batch_size, next(epochs)):
-            yield example_of(table, encoder, parts, store.longest_lists)
+            features = encoded.features_of(table, encoder.layout, store.longest_lists)
+            yield (features, *targets.of(table))[:parts] if labelled else features
 
     options = tf.data.Options()
     options.autotune.enabled = False  # nothing here is tuned, and a pass could end by waiting for the tuner's timer
-    result = tf.data.Dataset.from_generator(examples, output_signature=example_spec(encoder, parts))
+    spec = feature_spec(encoder.layout)
+    result = tf.data.Dataset.from_generator(
+        examples, output_signature=(spec, *targets.specs())[:parts] if labelled else spec
+    )
     result = result.prefetch(4).with_options(options)
     # Keras asks for the number of steps. assert_cardinality would fix it for good, though the file may change.
     result.cardinality = lambda: tf.constant(rows.store().steps(batch_size), tf.int64)
@@ -86,28 +91,5 @@ def check_positive(**counts: int) -> None:
             raise ValueError(f"{name} must be a whole number, 1 or more, got {count!r}.")
 
 
-def example_of(
-    table: pa.RecordBatch, encoder: FieldEncoder, parts: int = 3, longest: dict[str, int] | None = None
-) -> Any:
-    """The first so many `parts` of features, labels and weights, as Keras takes them."""
-    features = encoded.features_of(table, encoder.layout, longest)
-    if parts == 1:
-        return features
-    weights = encoded.weights_of(table) / np.float32(encoder.totals.mean_weight)  # the penalty is set for a mean of 1
-    return (features, label_of(table, encoder), weights)[:parts]
-
-
-def label_of(table: pa.RecordBatch, encoder: FieldEncoder) -> np.ndarray | dict[str, np.ndarray]:
-    """`(batch, 1)`, or a dict of those for a schema with a list of labels."""
-    labels = {name: values[:, None] for name, values in encoded.labels_of(table, encoder.schema).items()}
-    return labels[encoder.schema.label] if isinstance(encoder.schema.label, str) else labels
-
-
 def feature_spec(layout: FieldLayout) -> dict[str, tf.TensorSpec]:
     return {spec.key: tf.TensorSpec((None, spec.width), spec.dtype) for spec in layout.input_specs}
-
-
-def example_spec(encoder: FieldEncoder, parts: int = 3) -> Any:
-    features, label = feature_spec(encoder.layout), tf.TensorSpec((None, 1))
-    labels = label if isinstance(encoder.schema.label, str) else dict.fromkeys(encoder.schema.labels, label)
-    return features if parts == 1 else (features, labels, tf.TensorSpec((None,)))[:parts]

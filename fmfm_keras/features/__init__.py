@@ -2,7 +2,8 @@
 
 from fmfm_keras.features.carrying import encoder_of, holder_of, require_model
 from fmfm_keras.features.encoder import FieldEncoder, FieldInputs
-from fmfm_keras.features.kinds import Categorical, Encoded, Field, MultiValued, Numeric, Timestamp
+from fmfm_keras.features.kinds import Categorical, Encoded, Field, History, MultiValued, Numeric, Timestamp, Vector
+from fmfm_keras.features.labels import Label
 from fmfm_keras.features.schema import Schema
 
 __all__ = [
@@ -11,10 +12,13 @@ __all__ = [
     "Field",
     "FieldEncoder",
     "FieldInputs",
+    "History",
+    "Label",
     "MultiValued",
     "Numeric",
     "Schema",
     "Timestamp",
+    "Vector",
     "encoder_of",
     "holder_of",
     "require_model",

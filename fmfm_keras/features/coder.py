@@ -8,7 +8,7 @@ import pyarrow as pa
 from fmfm_keras.features.kinds import Field
 from fmfm_keras.features.kinds.encoded import EncodedColumn, Fault, Raw
 from fmfm_keras.features.lookups import Lookups
-from fmfm_keras.layers._shared.layout import Features, FieldLayout, list_keys
+from fmfm_keras.layers._shared.layout import Features, FieldLayout, list_keys, vector_key
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
@@ -21,29 +21,32 @@ class Coder:
         self._fields = fields
         self._specs = {spec.name: spec for spec in layout.fields}
 
-    def layout_of(self, columns: Sequence[str]) -> FieldLayout:
-        """The layout of the fields that `columns` make."""
-        names = [name for field in self._fields if field.name in columns for name in field.field_names]
+    def layout_of(self, fields: Sequence[Field]) -> FieldLayout:
+        """The layout of some of the schema's fields."""
+        names = [name for field in fields for name in field.field_names]
         return self.layout.select([self._specs[name].number for name in names])
 
-    def from_tensors(self, raw: Raw, columns: Sequence[str]) -> tuple[Features, list[Fault]]:
-        """The features of the fields that `columns` make, and what may be wrong with their raw values."""
+    def from_tensors(self, raw: Raw, fields: Sequence[Field]) -> tuple[Features, list[Fault]]:
+        """The features of some of the schema's fields, and what may be wrong with their raw values."""
         features: Features = {}
         faults: list[Fault] = []
         names, ids, values = [], [], []  # of the fields that are no lists, in blocks of shape (fields, batch)
-        for kind, fields in _by_kind([field for field in self._fields if field.name in columns]):
-            for own, encoded in kind.encode_together(fields, raw, self.lookups):
+        raw = {column: raw[column] for field in fields for column in field.columns}
+        for kind, group in _by_kind(fields):
+            for own, encoded in kind.encode_together(group, raw, self.lookups):
                 faults += encoded.faults
+                if encoded.vector is not None:
+                    features[vector_key(self._specs[own[0]].number)] = encoded.vector
                 if encoded.examples is None:
                     names += own
                     ids.append(_as_block(encoded.ids))
                     values.append(None if encoded.values is None else _as_block(encoded.values))
                     continue
-                count = tf.size(raw[fields[0].name])
+                count = tf.shape(next(iter(raw.values())))[0]
                 for key, items in zip(list_keys(self._specs[own[0]].number), (encoded.ids, encoded.values)):
                     ragged = tf.RaggedTensor.from_value_rowids(items, encoded.examples, count, validate=False)
                     features[key] = ragged.to_tensor()
-        order = [names.index(spec.name) for spec in self.layout_of(columns).singles]
+        order = [names.index(spec.name) for spec in self.layout_of(fields).singles]
         if order:
             features["ids"] = _side_by_side(ids, order)
         if any(block is not None for block in values):
@@ -51,19 +54,20 @@ class Coder:
             features["values"] = _side_by_side(filled, order)
         return features, faults
 
-    def columns_from_arrow(self, table: pa.RecordBatch) -> dict[str, EncodedColumn]:
+    def columns_from_arrow(self, table: pa.RecordBatch, fields: Sequence[Field]) -> dict[str, EncodedColumn]:
         """The ids and values of a table of raw values, by the names of the model's fields."""
         encoded: dict[str, EncodedColumn] = {}
-        for kind, fields in _by_kind(self._fields):
-            encoded |= kind.encode_tables_together(fields, table, self.lookups)
+        for kind, group in _by_kind(fields):
+            encoded |= kind.encode_tables_together(group, table, self.lookups)
         return encoded
 
     def from_arrow(self, table: pa.RecordBatch) -> dict[str, np.ndarray | pa.ListArray]:
         """The features of a table of raw values. Lists are not padded yet."""
-        encoded = self.columns_from_arrow(table)
+        encoded = self.columns_from_arrow(table, self._fields)
         features: dict[str, np.ndarray | pa.ListArray] = {}
         for spec in self.layout.lists:
             features |= zip(list_keys(spec.number), (encoded[spec.name].ids, encoded[spec.name].values))
+        features |= {vector_key(spec.number): encoded[spec.name].vector for spec in self.layout.vectors}
         singles = self.layout.singles
         if singles:
             features["ids"] = np.stack([encoded[spec.name].ids for spec in singles], dtype=np.int32).T.copy()

@@ -47,11 +47,20 @@ class FieldEncoder:
         self.schema, self.vocabularies, self.totals, self.conventions = schema, dict(vocabularies), totals, conventions
         slots = {name: slot for slot, name in enumerate(vocabularies)}
         owners = schema.vocabulary_names
-        named = [(name, field) for field in schema.fields for name in field.field_names]
+        numbers = {name: number for number, name in enumerate(schema.field_names)}
         self.layout = FieldLayout(
             tuple(
-                FieldSpec(name, number, slots[owners[name]], field.is_valued, field.item_separator is not None)
-                for number, (name, field) in enumerate(named)
+                FieldSpec(
+                    name,
+                    numbers[name],
+                    slots[owners[name]],
+                    valued=field.is_valued,
+                    listed=field.item_separator is not None,
+                    vector_size=field.vector_size,
+                    attended_by=numbers[field.attended_by] if field.attended_by else None,
+                )
+                for field in schema.fields
+                for name in field.field_names
             ),
             tuple(len(vocabulary) for vocabulary in vocabularies.values()),
             tuple(self._training_counts(vocabulary) for vocabulary in vocabularies.values()),
@@ -105,20 +114,33 @@ class FieldEncoder:
         totals = fitting.totals.added_to(previous.totals) if previous else fitting.totals
         return cls(schema, fitting.vocabularies(), totals, fitting.conventions)
 
-    def read(self, source: Source, labelled: bool = True, extra: str | None = None) -> Iterator[Batch]:
+    def read(self, source: Source, labelled: bool = True, extra: Sequence[str] = ()) -> Iterator[Batch]:
         """The source in raw types, read as the training data was."""
         return self.schema.read(source, labelled, extra, self.conventions)
 
     @property
     def click_rates(self) -> dict[str, float]:
-        """The share of positive rows, for each label."""
-        return {name: clicks / self.totals.weight for name, clicks in zip(self.schema.labels, self.totals.clicks)}
+        """For each label, its share of positive rows among those that have it, or its mean."""
+        return {name: self.totals.mean(number) for number, name in enumerate(self.schema.labels)}
 
     @functools.cached_property
     def recipe(self) -> defaults.Recipe:
         """The defaults that follow from the data."""
-        rarest = min(self.click_rates.values(), key=lambda rate: min(rate, 1 - rate))
+        rarest = min(self.event_rates.values(), key=lambda rate: min(rate, 1 - rate))
         return defaults.Recipe(self.totals.rows, len(self.layout.fields), rarest)
+
+    @property
+    def event_rates(self) -> dict[str, float]:
+        """For each label, the click rate of a binary label in all rows that would teach the model as much."""
+        rates = {}
+        for number, label in enumerate(self.schema.targets):
+            rate, share = self.totals.mean(number) if label.is_probability else 0.5, self.totals.known_share(number)
+            rates[label.name] = share * min(rate, 1 - rate) if label.has_gaps else rate
+        return rates
+
+    def deviation_of(self, label: str) -> float:
+        """Of a label that is a number. It is 1 for one that never varied."""
+        return self.totals.deviations[self.schema.labels.index(label)] or 1.0
 
     def vocabulary(self, field: str) -> Vocabulary:
         """The tokens, edges and counts of a field."""
@@ -131,8 +153,8 @@ class FieldEncoder:
         """`(inputs, features)`: the first goes to `keras.Model`, the second to `FieldEmbedding`.
 
         For layers of your own, `features["user"]` holds one field's ids, `(batch,)`, or for a list
-        `(batch, longest)`. A list or a scaled number also has `features["tags.values"]`. `by_name=False` leaves
-        those out, for a model that does not use them.
+        `(batch, longest)`. A list, a scaled number and a vector also have their numbers, as in
+        `features["tags.values"]`. `by_name=False` leaves those out, for a model that does not use them.
         """
         inputs = self.layout.inputs()
         features = FieldInputs(self, name="fields")(inputs)
@@ -145,7 +167,8 @@ class FieldEncoder:
 
     def __call__(self, raw: Raw, columns: Sequence[str] | None = None) -> Features:
         """Encode `[batch]` tensors of raw values, eagerly or in a graph: all fields, or those of `columns`."""
-        features, faults = self.coder.from_tensors(raw, self.schema.input_columns if columns is None else columns)
+        fields = [field for field in self.schema.fields if columns is None or field.name in columns]
+        features, faults = self.coder.from_tensors(raw, fields)
         checks = [
             tf.debugging.Assert(~tf.reduce_any(fault.is_faulty), [fault.message, "Rows:", tf.where(fault.is_faulty)])
             for fault in faults

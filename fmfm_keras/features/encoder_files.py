@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -53,11 +54,16 @@ def read(folder: Path) -> tuple[Schema, dict[str, Vocabulary], Totals, Conventio
         table = reader.get_batch(i)
         table.validate(full=True)
         vocabularies[name] = Vocabulary.from_arrow(scalars, table)
-    totals, conventions = (
-        {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
-        for stored in (index["totals"], index.get("conventions", {"version": 1}))
-    )
-    return schema, vocabularies, Totals(**totals), Conventions(**conventions)  # type: ignore[arg-type]
+    conventions = conventions_from(index.get("conventions", {"version": 1}))
+    return schema, vocabularies, Totals(**_with_tuples(index["totals"])), conventions
+
+
+def conventions_from(stored: Mapping[str, Any]) -> Conventions:
+    return Conventions(**_with_tuples(stored))
+
+
+def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()}
 
 
 def _vocabulary_file(index: Mapping[str, object]) -> str:

@@ -10,11 +10,12 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.features.counting import TokenCounter
 from fmfm_keras.features.guessing import guess
 from fmfm_keras.features.guessing.profile import Profile
+from fmfm_keras.features.guessing.vectors import guess_vector
 from fmfm_keras.features.kinds import Categorical, Field, MultiValued
+from fmfm_keras.features.labels import Label
 from fmfm_keras.sources import Batch, Request, Source, cells, libffm
 from fmfm_keras.sources.batch import fold
 from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.labels import labels
 from fmfm_keras.sources.sampling import RowSample
 
 _SAMPLE_ROWS = 50_000
@@ -22,10 +23,20 @@ _UNIQUE_SHARE = 0.99  # a log may repeat a few rows
 _FEWEST_ROWS_TO_DROP = 20
 
 
-def infer(source: Source, request: Request, declared: Sequence[Field]) -> tuple[list[Field], dict[str, str]]:
+def infer(
+    source: Source, request: Request, declared: Sequence[Field], label: Label
+) -> tuple[list[Field], dict[str, str]]:
     """The fields in the columns' order, and a reason for each column that was used or dropped."""
-    profiles = _profiles(_sample(source, request), request)
-    given = {field.name: field for field in declared}
+    columns, clicks = _columns(_sample(source, request), label)
+    given = {field.name: (field, "declared") for field in declared}
+    profiles: dict[str, Profile | None] = dict.fromkeys(columns)  # None for a column that needs no more guessing
+    for name, parts in columns.items():
+        if name in request.columns:
+            continue
+        if name.removesuffix(libffm.VALUES) not in columns.keys() - {name} and (vector := guess_vector(name, parts)):
+            given[name] = vector
+        else:
+            profiles[name] = Profile.of(parts, np.concatenate(clicks[name]))
     weights = {
         name: name + libffm.VALUES
         for name, profile in profiles.items()
@@ -34,7 +45,7 @@ def infer(source: Source, request: Request, declared: Sequence[Field]) -> tuple[
     fields, reasons, suspects = {}, {}, []
     for name, profile in profiles.items():
         if name in given:
-            fields[name], reasons[name] = given[name], "declared"
+            fields[name], reasons[name] = given[name]
         elif name in weights:
             fields[name] = MultiValued(name, weights=weights[name], pooling="sum")
             reasons[name] = "lists, with a column of their values"
@@ -62,29 +73,28 @@ def _sample(source: Source, request: Request) -> list[Batch]:
     return sample.batches()
 
 
-def _profiles(sample: list[Batch], request: Request) -> dict[str, Profile | None]:
-    """Each column's profile, or None for those that the request names. Files may spell a column's name differently."""
+def _columns(sample: list[Batch], label: Label) -> tuple[dict[str, list[Column]], dict[str, list[np.ndarray]]]:
+    """Each column's parts, and the clicks that go with each part. Files may spell a column's name differently."""
     columns: dict[str, list[Column]] = {}
     clicks: dict[str, list[np.ndarray]] = {}
     spelled: dict[str, str] = {}
     for batch in sample:
-        is_click = _clicks(Column.of(batch, request.labels[0]))
+        is_click = _clicks(Column.of(batch, label.name), label)
         for name in batch.table.column_names:
             known = spelled.setdefault(fold(name), name)
             known = name if known in batch.table.column_names else known
             columns.setdefault(known, []).append(Column.of(batch, name))
             clicks.setdefault(known, []).append(is_click)
-    return {
-        name: None if name in request.columns else Profile.of(parts, np.concatenate(clicks[name]))
-        for name, parts in columns.items()
-    }
+    return columns, clicks
 
 
-def _clicks(column: Column) -> np.ndarray:
+def _clicks(column: Column, label: Label) -> np.ndarray:
+    """For a label that is not binary, whether it is above its mean."""
     try:
-        return labels(column) > 0
+        values = label.read(column, {})
     except DataError:  # reading reports it, at its first line and not at that of a sample
         return np.zeros(len(column.array), bool)
+    return values > (0 if label.is_binary else np.nansum(values) / max(np.sum(~np.isnan(values)), 1))
 
 
 def _unique(distinct: float, rows: float) -> bool:

@@ -1,54 +1,56 @@
 """`Schema`: the fields, the label and the row weights of a data set."""
 
 import json
+import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import limits, sources
 from fmfm_keras.features import inference, presets
-from fmfm_keras.features.kinds import Field, field_from_dict
+from fmfm_keras.features.kinds import Categorical, Field, field_from_dict
+from fmfm_keras.features.labels import Label, Labels, as_labels, conditions_of
 from fmfm_keras.sources import Batch, Conventions, Request, Source
 from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.labels import labels
 from fmfm_keras.sources.numbers import numbers
 from fmfm_keras.storing import FORMAT_VERSION, check_format, replacing
 
-
-def _as_tuple(label: str | Sequence[str]) -> tuple[str, ...]:
-    labels = tuple(label) if isinstance(label, list | tuple) else (label,)
-    names = tuple(name for name in labels if isinstance(name, str))
-    if not names or names != labels:
-        raise ValueError(f'label takes a column\'s name or a list of names, as in label="click", not {label!r}.')
-    return names
+Prediction = TypeVar("Prediction")
+"""An array or a tensor."""
 
 
 class Schema:
     """What the columns of a data set mean. Printing it shows a table.
 
     Args:
-        fields: `Categorical`, `Numeric`, `MultiValued` and `Timestamp` fields, in the model's order.
-        label: The label column, or a list of them for a model with several outputs.
+        fields: Such as `Categorical` and `Numeric`, in the model's order.
+        label: A binary column's name or a `Label`, or a list of them for a model with several outputs.
         weight: A column of row weights, which reach the counts, the loss and the metrics.
         columns: All the columns' names in order, for CSV files that have no header line.
+
+    Attributes:
+        targets: A `Label` for each label.
+        labels: Their names.
+        label: The same, or the one name if it was not given in a list.
     """
 
     def __init__(
         self,
         fields: Sequence[Field],
-        label: str | Sequence[str],
+        label: Labels,
         weight: str | None = None,
         columns: Sequence[str] | None = None,
     ) -> None:
         self.fields = tuple(fields)
-        self.labels = _as_tuple(label)
-        self.label = label if isinstance(label, str) else self.labels
+        self.targets = as_labels(label)
+        self.labels = tuple(target.name for target in self.targets)
+        self.label = self.labels if isinstance(label, list | tuple) else self.labels[0]
         self.weight = weight
         self.columns = tuple(columns) if columns else None
         self.reasons: dict[str, str] = {}  # why inference chose a kind, or dropped a column
@@ -65,12 +67,17 @@ class Schema:
                 f"The schema has {len(self.field_names):,} fields, and the limit is {limits.MAX_FIELDS:,}. "
                 "Join sparse columns into one MultiValued field."
             )
-        for names in (self.request().columns, self.field_names):
+        for names in (self.request().columns, self.field_names, (*self.labels, *self.joints)):
             name, uses = Counter(names).most_common(1)[0]
             if uses > 1:
                 raise ValueError(f'"{name}" is used {uses} times in the schema. A column has one role.')
         owners = [field.name for field in self.fields if field.can_be_shared]
+        singles = [field.name for field in self.fields if field.name in owners and field.item_separator is None]
         for field in self.fields:
+            if not field.columns:
+                continue
+            if field.attended_by and field.attended_by not in singles:
+                raise ValueError(f"{field!r}: of must name a Categorical with a vocabulary of its own: {singles}.")
             if field.shares_with and field.shares_with not in owners:
                 raise ValueError(f"{field!r}: share must name a field with a vocabulary of its own: {owners}.")
 
@@ -78,7 +85,7 @@ class Schema:
     def infer(
         cls,
         source: Source,
-        label: str | Sequence[str],
+        label: Labels,
         *,
         overrides: Sequence[Field] = (),
         ignore: Sequence[str] = (),
@@ -93,18 +100,21 @@ class Schema:
             ignore: Columns to leave out.
             weight: A column of row weights.
         """
+        # A history's item is a category, whatever it looks like.
+        items = {field.attended_by for field in overrides} - {None, *(field.name for field in overrides)}
+        overrides = [*overrides, *(Categorical(name) for name in items if name)]
         request = cls.inference_request(label, overrides, ignore, weight)
-        fields, reasons = inference.infer(source, request, overrides)
+        fields, reasons = inference.infer(source, request, overrides, as_labels(label)[0])
         schema = cls(fields, label, weight)
         schema.reasons = reasons
         return schema
 
     @staticmethod
     def inference_request(
-        label: str | Sequence[str], overrides: Sequence[Field], ignore: Sequence[str], weight: str | None
+        label: Labels, overrides: Sequence[Field], ignore: Sequence[str], weight: str | None
     ) -> Request:
         """What `infer` reads: every column, among which those that it was told of must be."""
-        labels = _as_tuple(label)
+        labels = _label_columns(as_labels(label))
         declared = [column for field in overrides for column in field.columns]
         ignored = [ignore] if isinstance(ignore, str) else ignore
         return Request((*labels, *declared, *ignored, *([weight] if weight else [])), others=True, labels=labels)
@@ -127,7 +137,11 @@ class Schema:
             raise ValueError(f"The schema has no field {unknown[0]!r}. Its fields are {list(merged)}.")
         taken = {column for field in fields for column in field.columns[1:]}.union(ignore)
         kept = [field for name, field in merged.items() if name not in taken]
-        return Schema(kept, self.label, self.weight, self.columns)
+        return self.with_fields(kept)
+
+    def with_fields(self, fields: Sequence[Field]) -> "Schema":
+        label = self.targets[0] if isinstance(self.label, str) else self.targets
+        return Schema(fields, label, self.weight, self.columns)
 
     @property
     def field_names(self) -> tuple[str, ...]:
@@ -145,39 +159,79 @@ class Schema:
         return {column: field.raw_type for field in self.fields for column in field.columns}
 
     @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one row's raw value in each of those: `(size,)` for a vector, and else none."""
+        return {
+            column: (field.vector_size,) if field.vector_size else ()
+            for field in self.fields
+            for column in field.columns
+        }
+
+    @property
+    def joints(self) -> dict[str, tuple[str, ...]]:
+        """For each binary label that is given others, a name for all of them being 1, and those labels."""
+        chains = [(*conditions_of(target, self.targets), target) for target in self.targets if target.is_binary]
+        names = [tuple(each.name for each in chain if each.name in self.labels) for chain in chains]
+        return {"_and_".join(chain): chain for chain in names if len(chain) > 1}
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """Of the predictions, in an export and in a file: one for each label, then the joint probabilities."""
+        if isinstance(self.label, str) and self.targets[0].is_binary:
+            return ("probability",)
+        return (*self.labels, *self.joints)
+
+    def with_joints(self, predictions: Mapping[str, Prediction]) -> dict[str, Prediction]:
+        """From the prediction for each label."""
+        joints = {name: math.prod(predictions[label] for label in chain) for name, chain in self.joints.items()}  # type: ignore[misc]
+        return {**predictions, **joints}  # type: ignore[dict-item]
+
+    @property
     def vocabulary_names(self) -> dict[str, str]:
         """For each of the model's fields, the name of the field that owns its vocabulary."""
         return {name: field.shares_with or name for field in self.fields for name in field.field_names}
 
     def request(self, labelled: bool = True) -> Request:
-        targets = (*self.labels, *([self.weight] if self.weight else [])) if labelled else ()
-        return Request((*self.input_columns, *targets), labels=self.labels, headerless=self.columns)
+        labels = _label_columns(self.targets)
+        targets = (*labels, *([self.weight] if self.weight else [])) if labelled else ()
+        return Request((*self.input_columns, *targets), labels=labels, headerless=self.columns)
 
     def read(
-        self, source: Source, labelled: bool = True, extra: str | None = None, conventions: Conventions | None = None
+        self, source: Source, labelled: bool = True, extra: Sequence[str] = (), conventions: Conventions | None = None
     ) -> Iterator[Batch]:
-        """The source in raw types: strings and float32. `extra` is one more column, left as it is."""
-        request = replace(self.request(labelled), conventions=conventions or Conventions())
-        if extra and extra not in request.columns:
-            request = replace(request, columns=(*request.columns, extra))
+        """The source in raw types: strings and float32. The `extra` columns are left as they are."""
         negatives: dict[str, float] = {}
-        for batch in sources.read(source, request):
-            if batch.clean:
-                yield batch
-                continue
-            columns = dict(zip(batch.table.column_names, batch.table.columns))
-            for field in self.fields:
-                columns |= field.read(batch)
-            if labelled:
-                columns |= {name: _labels(Column.of(batch, name), negatives) for name in self.labels}
-            if labelled and self.weight:
-                columns[self.weight] = _weights(Column.of(batch, self.weight))
-            yield Batch(pa.record_batch(columns), batch.where, findings=batch.findings, clean=True)
+        for batch in sources.read(source, self.request(labelled).with_more(extra, conventions or Conventions())):
+            yield self.cleaned(batch, labelled, negatives)
+
+    def cleaned(self, batch: Batch, labelled: bool, negatives: dict[str, float]) -> Batch:
+        """One batch in raw types. `negatives` is kept from batch to batch, for `Label.read`."""
+        if batch.clean:
+            return batch
+        columns = dict(zip(batch.table.column_names, batch.table.columns))
+        for field in self.fields:
+            columns |= field.read(batch)
+        if labelled:
+            columns |= {target.name: pa.array(self._label_values(target, batch, negatives)) for target in self.targets}
+        if labelled and self.weight:
+            columns[self.weight] = _weights(Column.of(batch, self.weight))
+        return Batch(pa.record_batch(columns), batch.where, findings=batch.findings, clean=True)
+
+    def _label_values(self, label: Label, batch: Batch, negatives: dict[str, float]) -> np.ndarray:
+        if label.given is None:
+            return label.read(Column.of(batch, label.name), negatives)
+        is_known = self._label_values(conditions_of(label, self.targets)[-1], batch, negatives) == 1
+        values = np.full(len(batch), np.nan, np.float32)
+        if is_known.any():
+            known = replace(batch, table=batch.table.select([label.name])).filter(is_known)
+            values[is_known] = label.read(Column.of(known, label.name), negatives)
+        return values
 
     def to_dict(self) -> dict[str, Any]:
+        stored = tuple(target.stored() for target in self.targets)
         return {
             "format_version": FORMAT_VERSION,
-            "label": self.label,
+            "label": stored[0] if isinstance(self.label, str) else stored,
             "weight": self.weight,
             "columns": self.columns,
             "fields": [field.to_dict() for field in self.fields],
@@ -204,21 +258,18 @@ class Schema:
     def __repr__(self) -> str:
         rows = [(field.name, repr(field), self.reasons.get(field.name, "")) for field in self.fields]
         rows += [(name, "dropped", why) for name, why in self.reasons.items() if name not in self.input_columns]
-        rows += [(name, "label", "") for name in self.labels]
+        rows += [(each.name, "label" if each == Label.of(each.name) else repr(each), "") for each in self.targets]
         rows += [(self.weight, "row weight", "")] if self.weight else []
         rows.insert(0, ("column", "read as", "because" if self.reasons else ""))
         first, second = (max(len(row[i]) for row in rows) for i in (0, 1))
         return "\n".join(f"{name:{first}}  {kind:{second}}  {why}".rstrip() for name, kind, why in rows)
 
 
-def _labels(column: Column, negatives: dict[str, float]) -> pa.Array:
-    """Labels as 0 and 1. `negatives` remembers whether a column writes 0 or -1, since both would be three classes."""
-    values = labels(column)
-    if (no_click := values < 1).any():
-        negative = negatives.setdefault(column.name, values[no_click][0])
-        if (other := no_click & (values != negative)).any():
-            raise column.error(int(np.argmax(other)), "the labels hold both 0 and -1. Use 0/1 or -1/1.")
-    return pa.array(np.maximum(values, 0))
+def _label_columns(labels: Sequence[Label]) -> tuple[str, ...]:
+    """Those of the labels, and of the conditions that are no labels themselves."""
+    names = [label.name for label in labels]
+    conditions = (each.name for label in labels for each in conditions_of(label, labels))
+    return (*names, *dict.fromkeys(name for name in conditions if name not in names))
 
 
 def _weights(column: Column) -> pa.Array:

@@ -6,28 +6,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmfm_keras.features import unicode_forms
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import Conventions, cells
+from fmfm_keras.sources import Conventions, cells, unicode_forms
+from fmfm_keras.sources.keys import fingerprints
 from fmfm_keras.sources.tensors import to_tensor
 from fmfm_keras.sources.text import matching
 from fmfm_keras.tensor import Tensor
 
 
-def _fingerprints(tokens: Tensor) -> Tensor:
-    return tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1)
-
-
 def keys(tokens: Tensor, slots: np.ndarray) -> Tensor:
     """A 63-bit key for each token of vocabulary number `slots`, so that one table serves all fields."""
     salts = (np.atleast_1d(slots).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(1)
-    return tf.bitwise.bitwise_xor(_fingerprints(tf.strings.strip(tokens)), salts.astype(np.int64))
-
-
-def keys_of_text(text: pa.DictionaryArray, slot: int = 0) -> np.ndarray:
-    """The key of each row's token."""
-    return np.asarray(keys(to_tensor(text.dictionary), np.array([slot]))).take(text.indices)
+    return tf.bitwise.bitwise_xor(fingerprints(tf.strings.strip(tokens)), salts.astype(np.int64))
 
 
 def hashed_ids(tokens: Tensor, buckets: int, conventions: Conventions) -> Tensor:
@@ -36,7 +27,7 @@ def hashed_ids(tokens: Tensor, buckets: int, conventions: Conventions) -> Tensor
         tokens = tf.strings.regex_replace(tokens, f"^(?:{spelling.title()}|{spelling.upper()})$", spelling)
     if not conventions.takes_text_as_written:
         tokens = unicode_forms.composed_tensor(tokens)
-    return 1 + tf.cast(_fingerprints(tokens) % buckets, tf.int32)
+    return 1 + tf.cast(fingerprints(tokens) % buckets, tf.int32)
 
 
 class TokenTable:

@@ -25,6 +25,8 @@ class Vocabulary:
         mean: Of a scaled number.
         deviation: Of a scaled number.
         usual_range: For numbers, the range that held nine in ten of those that were not 0.
+        means: Of each coordinate of a vector.
+        scales: One over each coordinate's deviation, or 0 for one that never varied.
     """
 
     counts: np.ndarray
@@ -35,12 +37,16 @@ class Vocabulary:
     mean: float = 0.0
     deviation: float = 1.0
     usual_range: tuple[float, ...] = ()
+    means: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def _scalars(self) -> dict[str, Any]:
-        return {option.name: getattr(self, option.name) for option in dataclasses.fields(self)[2:]}
+        """Only a vector has its two, which leaves the digests of format version 1 as they are."""
+        names = [option.name for option in dataclasses.fields(self)[2:]]
+        return {name: getattr(self, name) for name in names if self.means or name not in ("means", "scales")}
 
     def digest(self) -> bytes:
         """Of all that decides which value gets which id."""

@@ -40,7 +40,7 @@ class DenseGraph:
 
     Args:
         model: Which `function` calls once, on `features`.
-        layers: Its tables that the kernels serve. `rows` has a tensor for each.
+        layers: Its tables that the kernels serve. `rows` has a tensor for each of their `gathered_parts`.
         function: Returns a list of tensors.
         batch: The number of examples, or None for any.
         more_specs: Of the further arguments.
@@ -58,13 +58,15 @@ class DenseGraph:
         specs, holder = encoder_of(model).layout.input_specs, holder_of(model)
         self._keys = [spec.key for spec in specs]
 
+        widths = [width for layer in layers for width in layer.gathered_widths]
+
         def traced(*tensors: Tensor) -> list[Tensor]:
             features = dict(zip(self._keys, tensors))
-            rows, more = list(tensors[len(specs) : len(specs) + len(layers)]), tensors[len(specs) + len(layers) :]
+            rows, more = list(tensors[len(specs) : len(specs) + len(widths)]), tensors[len(specs) + len(widths) :]
             return function(features, rows, lambda: _with_rows(holder, layers, features, rows), *more)
 
         signature = [tf.TensorSpec((batch, spec.width), spec.dtype) for spec in specs]
-        signature += [tf.TensorSpec((batch, layer.gathered_width)) for layer in layers]
+        signature += [tf.TensorSpec((batch, width)) for width in widths]
         self._graph = tf.function(traced, autograph=autograph).get_concrete_function(*signature, *more_specs)
         graph = self._graph.graph
         needed = _ancestors([*(tensor.op for tensor in graph.outputs), *graph.control_outputs])
@@ -83,13 +85,15 @@ def _with_rows(
     holder: keras.layers.Layer, layers: Sequence[TableLayer], features: Features, rows: Sequence[Tensor]
 ) -> Iterator[None]:
     calls: Counter[int] = Counter()
+    remaining = iter(rows)
+    parts = [[next(remaining) for _ in layer.gathered_parts] for layer in layers]
 
     def from_rows(number: int) -> Substitute:
         def output(given: Features) -> object:
             calls[number] += 1
             if any(given.get(key) is not tensor for key, tensor in features.items()):
                 calls[number] += 1  # which is refused below, where Keras does not wrap the error
-            return layers[number].output_from_gathered(rows[number], features)
+            return layers[number].output_from_gathered(parts[number], features)
 
         return output
 

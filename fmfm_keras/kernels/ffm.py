@@ -27,6 +27,7 @@ def ffm_structure(model: keras.Model) -> Structure | None:
     tables = [layer for layer in (found.embedding, found.feature_linear) if layer is not None]
     is_usual = kinds[:3] == (FieldAwareEmbedding, FFMInteraction, ClickProbability)
     is_usual &= kinds[3] in (FeatureLinear, type(None)) and all(layer.dropout == 0 for layer in tables[1:])
+    is_usual &= found.embedding.field_weights is None and not found.embedding.frozen
     return found if is_usual and len(tables_for_kernels(model)) == len(tables) else None
 
 

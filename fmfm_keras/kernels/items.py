@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data import encoded
-from fmfm_keras.layers._shared.layout import FieldLayout, list_keys
+from fmfm_keras.layers._shared.layout import FieldLayout, list_keys, vector_key
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Items:
     Attributes:
         starts: `(fields, batch + 1)`. The items of field f in example e run from `starts[f, e]` to `starts[f, e + 1]`.
         singles: The number of items that are in no list.
+        vectors: The numbers of the vector fields, by their keys among the features.
     """
 
     layout: FieldLayout
@@ -23,6 +24,7 @@ class Items:
     ids: np.ndarray
     values: np.ndarray
     singles: int
+    vectors: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, table: pa.RecordBatch, layout: FieldLayout) -> "Items":
@@ -44,7 +46,10 @@ class Items:
             np.add(own, start - own[0], out=starts[number])
             for flat, column in zip((ids, values), lists[number]):
                 flat[start:end] = column.values.to_numpy()[own[0] : own[-1]]
-        return cls(layout, starts, ids, values, singles)
+        keys = [vector_key(spec.number) for spec in layout.vectors]
+        return cls(
+            layout, starts, ids, values, singles, {key: encoded.matrix_of(table[key], "float32") for key in keys}
+        )
 
     @property
     def batch(self) -> int:
@@ -63,7 +68,7 @@ class Items:
             own = self.starts[spec.number]
             for key, flat in zip(list_keys(spec.number), parts.values()):
                 features[key] = encoded.padded(flat[own[0] : own[-1]], np.diff(own), self.longest(spec.number))
-        return features
+        return features | self.vectors
 
     def require_in_range(self) -> None:
         """Also for an item of value 0."""

@@ -26,7 +26,7 @@ def table_kernels() -> ModuleType:
 
 
 class TableReader:
-    """Gathers the rows of some table layers, each into one `(batch, numbers)` tensor.
+    """Gathers the rows of some table layers, into a `(batch, numbers)` tensor for each of their `gathered_parts`.
 
     Args:
         layers: On the encoder's layout.
@@ -39,9 +39,13 @@ class TableReader:
     ) -> None:
         self.layers, self.tables = layers, [table for layer in layers for table in layer.tables]
         self.memory = VariableMemory([*self.tables, *also_held], writes=bool(also_held))
-        # Those of a vocabulary follow one another, and the first of a layer is the one in its first column.
+        # Those of a vocabulary follow one another, and the first of a part is the one in its first column.
         self._owners = [(i, spec) for i, layer in enumerate(layers) for spec in _by_vocabulary(layer)]
         self._layer_of = np.array([i for i, _ in self._owners])
+        self._parts = [(i, part) for i, layer in enumerate(layers) for part in layer.gathered_parts]
+        self._unpooled = {(i, spec.number) for i, layer in enumerate(layers) for spec in layer.unpooled_lists}
+        part_numbers = {(i, spec.number): number for number, (i, part) in enumerate(self._parts) for spec in part}
+        self._part_of = np.array([part_numbers[i, spec.number] for i, spec in self._owners])
         self.reads = np.zeros(len(self._owners), READ)
         self.reads["last_mask"] = _MASKS - 1
         self._table_of, self._row_bytes = np.zeros((2, len(self.reads)), np.int64)
@@ -51,15 +55,19 @@ class TableReader:
             read, layer = self.reads[number], layers[i]
             width = layer.lookup.widths[spec.vocabulary]
             read["field"], read["size"], read["width"] = spec.number, layer.layout.sizes[spec.vocabulary], width
-            read["item_step"], read["masks"] = 0 if layer.pools_lists else width, pool_starts[i]
+            is_pooled = layer.pools_lists and (i, spec.number) not in self._unpooled
+            read["item_step"], read["masks"] = 0 if is_pooled else width, pool_starts[i]
             self._table_of[number] = next(n for n, table in enumerate(self.tables) if table is layer.table(width))
             self._row_bytes[number] = _FLOAT_BYTES * width * layer.lookup.offsets[spec.vocabulary]
         self._buffers: list[tuple[np.ndarray, Tensor]] = []
+        self._laid_out_for: tuple[int, dict[int, int]] | None = None
 
     def gather(self, items: Items, seed: int = 0) -> list[Tensor]:
         """The tensors are written over by the next call."""
-        if not self._buffers or len(self._buffers[0][0]) != items.batch or self._has_unpooled_lists:
-            self._lay_out(items)
+        sizes = (items.batch, {number: items.longest(number) for _, number in self._unpooled})
+        if sizes != self._laid_out_for:
+            self._lay_out(*sizes)
+            self._laid_out_for = sizes
         self.reads["table"] = self.memory.addresses()[self._table_of] + self._row_bytes
         self.reads["output"] = self._outputs
         count, gather = threads.threads_for(self.work(items)), table_kernels().gather
@@ -76,21 +84,18 @@ class TableReader:
     def work(self, items: Items) -> int:
         return int(self.costs(items).sum())
 
-    @property
-    def _has_unpooled_lists(self) -> bool:
-        return any(layer.layout.lists and not layer.pools_lists for layer in self.layers)
-
-    def _lay_out(self, items: Items) -> None:
+    def _lay_out(self, batch: int, longest: dict[int, int]) -> None:
         columns, self._buffers = {}, []
-        for i, layer in enumerate(self.layers):
+        for i, part in self._parts:
             end = 0
-            for spec in layer.fields_in_output_order:
+            for spec in part:
                 columns[i, spec.number] = end
-                end += layer.lookup.widths[spec.vocabulary] * (1 if layer.pools_lists else items.longest(spec.number))
-            self._buffers.append(shared_buffer((items.batch, end)))
+                count = longest[spec.number] if (i, spec.number) in self._unpooled else 1
+                end += count * self.layers[i].lookup.widths[spec.vocabulary]
+            self._buffers.append(shared_buffer((batch, end)))
         self.reads["column"] = [columns[i, spec.number] for i, spec in self._owners]
-        self.reads["stride"] = [self._buffers[i][0].shape[1] for i, _ in self._owners]
-        self._outputs = np.array([array.ctypes.data for array, _ in self._buffers])[self._layer_of]
+        self.reads["stride"] = np.array([array.shape[1] for array, _ in self._buffers])[self._part_of]
+        self._outputs = np.array([array.ctypes.data for array, _ in self._buffers])[self._part_of]
 
 
 class TableTrainer(TableReader):
@@ -110,7 +115,7 @@ class TableTrainer(TableReader):
     ) -> float:
         """`gradients` are those of the gathered tensors. Returns the penalty."""
         self._updates = self._updates or self._shared_out(items)
-        self.reads["output"] = np.array([address_of(gradient) for gradient in gradients])[self._layer_of]
+        self.reads["output"] = np.array([address_of(gradient) for gradient in gradients])[self._part_of]
         first, second = self.memory.addresses()[len(self.tables) :].reshape(2, -1)[:, self._table_of] + self._row_bytes
         l2 = np.array([layer.l2 for layer in self.layers])[self._layer_of] * penalty_factor
         update = table_kernels().update
@@ -141,9 +146,11 @@ class TableTrainer(TableReader):
         for number, read in enumerate(self.reads):  # a distinct row costs several times what a repeated one does
             own = items.ids[items.starts[read["field"], 0] : items.starts[read["field"], -1]]
             costs[number] += 3 * len(np.unique(own)) * (read["width"] + _ITEM_COST)
+        frozen = [layer.frozen_vocabularies for layer in self.layers]
         groups: dict[tuple[int, int], list[int]] = {}
         for number, (i, spec) in enumerate(self._owners):
-            groups.setdefault((i, spec.vocabulary), []).append(number)
+            if spec.vocabulary not in frozen[i]:
+                groups.setdefault((i, spec.vocabulary), []).append(number)
         tasks = []
         for (i, vocabulary), reads in groups.items():
             parts = 1 << int(costs[reads].sum() / costs.sum() * (count - 0.5)).bit_length() if costs.any() else 1
@@ -153,7 +160,7 @@ class TableTrainer(TableReader):
             tasks += [
                 (costs[reads].sum() / parts, (reads[0], len(reads), 0, 0, address, 0, p, parts)) for p in range(parts)
             ]
-        shares: list[list[tuple[int, ...]]] = [[] for _ in range(min(count, len(tasks)))]
+        shares: list[list[tuple[int, ...]]] = [[] for _ in range(max(min(count, len(tasks)), 1))]
         loads = np.zeros(len(shares))
         for cost, task in sorted(tasks, reverse=True):
             shares[np.argmin(loads)].append(task)
@@ -162,7 +169,7 @@ class TableTrainer(TableReader):
 
 
 def _by_vocabulary(layer: TableLayer) -> list[FieldSpec]:
-    fields = layer.fields_in_output_order
+    fields = [spec for part in layer.gathered_parts for spec in part]
     order = list(dict.fromkeys(spec.vocabulary for spec in fields))
     ranks = {vocabulary: rank for rank, vocabulary in enumerate(order)}
     return sorted(fields, key=lambda spec: ranks[spec.vocabulary])

@@ -14,8 +14,11 @@ from fmfm_keras.layers.field_matrix_interaction import FieldMatrixInteraction
 from fmfm_keras.layers.field_vector_interaction import FieldVectorInteraction
 from fmfm_keras.layers.field_weighted_interaction import FieldWeightedInteraction
 from fmfm_keras.layers.fm_interaction import FMInteraction
+from fmfm_keras.layers.mixture_of_experts import MixtureOfExperts
 from fmfm_keras.layers.mlp import MLP
 from fmfm_keras.layers.poly2_interaction import Poly2Interaction
+from fmfm_keras.layers.predicted_number import PredictedNumber
+from fmfm_keras.layers.target_attention import TargetAttention
 from fmfm_keras.layers.three_field_interaction import ThreeFieldInteraction
 
 __all__ = [
@@ -34,6 +37,9 @@ __all__ = [
     "FieldMatrixInteraction",
     "FieldVectorInteraction",
     "FieldWeightedInteraction",
+    "MixtureOfExperts",
     "Poly2Interaction",
+    "PredictedNumber",
+    "TargetAttention",
     "ThreeFieldInteraction",
 ]

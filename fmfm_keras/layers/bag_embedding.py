@@ -1,12 +1,11 @@
-from collections.abc import Sequence
 from typing import Any
 
 from keras import ops
 
 from fmfm_keras.layers._shared.abilities import register
 from fmfm_keras.layers._shared.base import Config, check_counts
+from fmfm_keras.layers._shared.field_weights import FieldRows
 from fmfm_keras.layers._shared.layout import Features, Fields, list_keys
-from fmfm_keras.layers._shared.lookup import Gather
 from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.tensor import Tensor
 
@@ -25,6 +24,7 @@ class BagEmbedding(TableLayer):
     """
 
     pools_lists = False
+    attends = False
 
     def __init__(self, fields: Fields, embedding_dim: int, slots: int = 4, **kwargs: Any) -> None:
         check_counts(self, embedding_dim=embedding_dim, slots=slots)
@@ -34,15 +34,14 @@ class BagEmbedding(TableLayer):
     def numbers_per_example(self) -> int:
         return len(self.dims) ** 2 * self.dims[0]  # attention makes a vector for each pair
 
-    def _output(self, gathers: Sequence[Gather], rows: Sequence[Tensor], features: Features) -> list[Tensor]:
-        return self.output_from_gathered(ops.concatenate(list(rows), axis=1), features)
-
-    def output_from_gathered(self, rows: Tensor, features: Features) -> list[Tensor]:
+    def output_from_fields(self, rows: FieldRows, features: Features) -> list[Tensor]:
+        parts = [ops.expand_dims(rows[spec.number], 1) for spec in self.layout.singles]
+        parts += [rows[spec.number] for spec in self.layout.lists]
         values = [features[list_keys(spec.number)[1]] for spec in self.layout.lists]
         if self.layout.singles:
             values.insert(0, features.get("values", ops.ones_like(features["ids"], "float32")))
         joined = ops.concatenate([ops.cast(part, self.compute_dtype) for part in values], axis=1)
-        vectors = ops.reshape(rows, (*ops.shape(joined), self.slots, self.dims[0]))
+        vectors = ops.reshape(ops.concatenate(parts, axis=1), (*ops.shape(joined), self.slots, self.dims[0]))
         return [ops.cast(vectors, self.compute_dtype), joined]
 
     def _output_shapes(self) -> list[tuple[int | None, ...]]:

@@ -24,6 +24,7 @@ class FeatureLinear(TableLayer):
     """
 
     role = Role.FEATURE_LINEAR
+    attends = False
 
     def __init__(
         self,
@@ -50,7 +51,7 @@ class FeatureLinear(TableLayer):
         return [(1,)]
 
     def flops(self, features: int = 0) -> int:
-        return 2 * len(self.dims)
+        return 2 * len(self.dims) + super().flops(features)
 
     def embedding_dims(self) -> dict[str, int]:
         return {}

@@ -2,9 +2,9 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras.layers._shared import backend, forms
-from fmfm_keras.layers._shared.abilities import register
+from fmfm_keras.layers._shared.abilities import Growth, register
 from fmfm_keras.layers._shared.base import Shape, is_list_of_shapes
-from fmfm_keras.layers._shared.pairs import EmbeddingPairLayer
+from fmfm_keras.layers._shared.pairs import EmbeddingPairLayer, hand_over_by_pair
 from fmfm_keras.tensor import Tensor
 
 
@@ -64,3 +64,21 @@ class FFMInteraction(EmbeddingPairLayer):
 
     def flops(self, features: int = 0) -> int:
         return len(self._pair_array) * (2 * self.dims[0] + 1)
+
+
+@register
+class WeightedFFMInteraction(FFMInteraction):
+    """Σ r_fg ⟨v_f,g, v_g,f⟩. With several labels on one table, each label has such weights of its own."""
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.kernel = self.add_weight((len(self._pair_array),), "ones", name="kernel")
+
+    def _total(self, inputs: Tensor, training: bool) -> Tensor:
+        return ops.sum(self.pair_scores(inputs, training), axis=1, keepdims=True)
+
+    def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
+        return super().pair_scores(inputs, training) * self.kernel
+
+    def hand_weights_to(self, copy: "WeightedFFMInteraction", growth: Growth) -> None:
+        hand_over_by_pair(self, copy, np.ones(len(copy.field_pairs), int))

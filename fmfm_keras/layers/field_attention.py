@@ -2,9 +2,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared.abilities import register
+from fmfm_keras.layers._shared.abilities import Growth, register
 from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
 from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.tensor import Tensor
@@ -21,6 +22,7 @@ class FieldAttention(TermLayer, KernelLayer):
         depth: The number of attention layers.
         heads: The heads in each.
         head_dim: The size of a head.
+        attended: Only so many of the fields, from the first, are attended to. A warm start that adds a field sets it.
         kernel_initializer: For each kernel.
         kernel_regularizer: For each kernel.
         kernel_constraint: For each kernel.
@@ -31,10 +33,12 @@ class FieldAttention(TermLayer, KernelLayer):
     fewest_fields = 2
     needs_equal_dims = True
 
-    def __init__(self, depth: int = 2, heads: int = 2, head_dim: int = 16, **kwargs: Any) -> None:
+    def __init__(
+        self, depth: int = 2, heads: int = 2, head_dim: int = 16, attended: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         check_counts(self, depth=depth, heads=heads, head_dim=head_dim)
-        self.depth, self.heads, self.head_dim = depth, heads, head_dim
+        self.depth, self.heads, self.head_dim, self.attended = depth, heads, head_dim, attended
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
@@ -66,7 +70,7 @@ class FieldAttention(TermLayer, KernelLayer):
         """Each head's share of `attention(x, x)`. Taken one by one they need no transposes, which halves the time."""
         if attention.query_dense.quantization_mode:  # only Keras can read its kernels
             fields = ops.reshape(x, (-1, len(self.dims), x.shape[1]))
-            yield ops.reshape(attention(fields, fields), (-1, self.heads * self.head_dim))
+            yield ops.reshape(attention(fields, fields[:, : self.attended]), (-1, self.heads * self.head_dim))
             return
         parts = (attention.query_dense, attention.key_dense, attention.value_dense)
         into = [ops.unstack(ops.cast(part.kernel, x.dtype), axis=1) for part in parts]
@@ -75,8 +79,18 @@ class FieldAttention(TermLayer, KernelLayer):
                 ops.reshape(ops.matmul(x, kernel), (-1, len(self.dims), self.head_dim))
                 for kernel in (query * self.head_dim**-0.5, key, value)
             )
+            if self.attended:
+                keys, values = keys[:, : self.attended], values[:, : self.attended]
             mixes = ops.matmul(ops.softmax(ops.einsum("bik,bjk->bij", queries, keys)), values)
             yield ops.matmul(ops.reshape(mixes, (-1, self.head_dim)), out)
+
+    def grown_config(self, growth: Growth) -> Config:
+        """An added field attends to the others. If they attended to it, their softmax would change."""
+        return self.get_config() | ({"attended": self.attended or len(self.dims)} if growth.added else {})
+
+    def hand_weights_to(self, copy: "FieldAttention", growth: Growth) -> None:
+        copy.set_weights([np.zeros_like(values) for values in copy.get_weights()])
+        super().hand_weights_to(copy, growth)
 
     def flops(self, features: int = 0) -> int:
         fields, last = len(self.dims), self.logit.count_params()
@@ -84,4 +98,5 @@ class FieldAttention(TermLayer, KernelLayer):
         return 2 * fields * (self.count_params() - last) + mixing + 2 * last
 
     def get_config(self) -> Config:
-        return super().get_config() | {"depth": self.depth, "heads": self.heads, "head_dim": self.head_dim}
+        options = ("depth", "heads", "head_dim", "attended")
+        return super().get_config() | {name: getattr(self, name) for name in options}

@@ -1,9 +1,10 @@
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from fmfm_keras import defaults
-from fmfm_keras.layers._shared.abilities import Role, register
+from fmfm_keras.layers._shared.abilities import Growth, Role, register
 from fmfm_keras.layers._shared.base import check_counts
 from fmfm_keras.layers._shared.layout import FieldLayout, Fields
 from fmfm_keras.layers._shared.tables import TableLayer
@@ -30,6 +31,16 @@ class FieldAwareEmbedding(TableLayer):
 
     def _shaped(self, embeddings: Tensor) -> Tensor:
         return ops.reshape(embeddings, (-1, embeddings.shape[1], len(self.dims) - 1, self.dims[0]))
+
+    def _grown_rows(self, copy: TableLayer, growth: Growth) -> list[np.ndarray]:
+        """Of the two vectors in each added pair, the earlier field's is zeros. The other is random, so both learn."""
+        grown = [np.array(rows) for rows in copy.get_rows()]
+        for rows, old, ids in zip(grown, self.get_rows(), growth.old_ids):
+            rows[:] = np.pad(old[ids], [(0, 0), (0, rows.shape[1] - old.shape[1])])
+        for spec in growth.added:
+            if spec.vocabulary >= len(growth.old_ids):
+                grown[spec.vocabulary][:, spec.number * self.dims[0] :] = 0
+        return grown
 
     def _output_shapes(self) -> list[tuple[int | None, ...]]:
         return [(len(self.dims), len(self.dims) - 1, self.dims[0])]

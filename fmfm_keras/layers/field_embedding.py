@@ -10,7 +10,8 @@ from fmfm_keras.layers._shared.tables import Dims, TableLayer
 class FieldEmbedding(TableLayer):
     """An embedding for each field of a row. Under `LazyAdam` a step's time does not grow with the table.
 
-    A valued field's embedding is multiplied by its value, and a list's is the sum of its items' products.
+    A valued field's embedding is multiplied by its value, and a list's is the sum of its items' products. A
+    vector is projected, and a history is pooled by `TargetAttention`.
 
     Args:
         fields: A `FieldEncoder`, or each field's number of ids, as in `[1000, 50, 7]`.
@@ -22,6 +23,7 @@ class FieldEmbedding(TableLayer):
         embeddings_initializer: For the tables.
         embeddings_regularizer: For the whole tables, which makes every step pass over them. Prefer `l2`.
         embeddings_constraint: For the whole tables, with the same cost.
+        frozen: The names of fields whose embeddings do not train.
         seed: For the dropout.
 
     Input: the features of `encoder.inputs()`, or integer ids `(batch, fields)`, each field counting from 0.

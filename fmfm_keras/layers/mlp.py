@@ -6,7 +6,7 @@ import numpy as np
 
 from fmfm_keras import defaults
 from fmfm_keras.layers._shared import noise
-from fmfm_keras.layers._shared.abilities import Role, ServingStore, register
+from fmfm_keras.layers._shared.abilities import Growth, Role, ServingStore, register
 from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
 from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers._shared.scopes import Substitute, substitute_for
@@ -84,6 +84,15 @@ class MLP(TermLayer, KernelLayer):
             inputs = units
         weights.append(self.logit.kernel.numpy()[inputs])
         return self._copy_with(weights, units=[int(units.sum()) for units in used])
+
+    def hand_weights_to(self, copy: "MLP", growth: Growth) -> None:
+        """Each of its inputs may have grown at its end, and more may follow them."""
+        if not growth.added:
+            return super().hand_weights_to(copy, growth)
+        first, *rest = self.get_weights()
+        kernel, starts = np.array(copy.get_weights()[0]), np.cumsum([0, *copy.dims])
+        kernel[np.concatenate([start + np.arange(dim) for start, dim in zip(starts, self.dims)])] = first
+        copy.set_weights([kernel, *rest])
 
     def served(self, store: ServingStore) -> Substitute | None:
         return self.compacted()

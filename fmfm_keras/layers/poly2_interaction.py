@@ -131,7 +131,9 @@ class Poly2Interaction(PairLayer, KernelLayer):
         return lambda features: self._in_asked_order(self._scores(features, read))
 
     def grown_config(self, growth: Growth) -> Config:
-        return self.get_config() | {"growth": self._table.grown(growth).growth()}
+        """An added field gets no pairs, since the places that they would hash to are trained already."""
+        pairs = {"pairs": list(self.pairs or self.field_pairs)} if growth.added else {}
+        return self.get_config() | {"growth": self._table.grown(growth).growth(), **pairs}
 
     def hand_weights_to(self, copy: "Poly2Interaction", growth: Growth) -> None:
         added = copy.kernel.shape[0] - self.kernel.shape[0]

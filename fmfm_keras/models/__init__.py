@@ -5,10 +5,26 @@ from collections.abc import Callable
 
 import keras
 
-from fmfm_keras.models.deep import SHARED_OPTIONS, autoint, dcn, deep_fm, deep_light, opnn, wide_and_deep
+from fmfm_keras.models.deep import SHARED_OPTIONS, autoint, dcn, deep_fm, deep_light, mmoe, opnn, wide_and_deep
 from fmfm_keras.models.shallow import attentive_ffm, ffm, fm, fmfm, fvfm, fwfm, lr, poly2
 
-_ALL = (lr, poly2, fm, ffm, fwfm, fvfm, fmfm, attentive_ffm, wide_and_deep, deep_fm, opnn, dcn, autoint, deep_light)
+_ALL = (
+    lr,
+    poly2,
+    fm,
+    ffm,
+    fwfm,
+    fvfm,
+    fmfm,
+    attentive_ffm,
+    wide_and_deep,
+    deep_fm,
+    opnn,
+    dcn,
+    autoint,
+    deep_light,
+    mmoe,
+)
 
 BUILDERS: dict[str, Callable[..., keras.Model]] = {builder.__name__: builder for builder in _ALL}
 
@@ -33,6 +49,7 @@ __all__ = [
     "fvfm",
     "fwfm",
     "lr",
+    "mmoe",
     "opnn",
     "poly2",
     "wide_and_deep",

@@ -5,21 +5,46 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from fmfm_keras import layers
 from fmfm_keras.features import encoder_of
-from fmfm_keras.features.carrying import features_of
-from fmfm_keras.models.click_model import ClickModel
+from fmfm_keras.layers._shared.abilities import Abilities, Growth, Role, abilities_of
+from fmfm_keras.layers._shared.layout import Features
+from fmfm_keras.models.head_parts import HeadParts
+from fmfm_keras.models.parts import ModelParts
+from fmfm_keras.models.replaying import Replay
+from fmfm_keras.models.wiring import heads_of
+from fmfm_keras.tensor import Tensor
 
 
 def blend(members: Sequence[keras.Model]) -> keras.Model:
-    """`members` are builders' models on one encoder, with different names. Each becomes a nested model."""
-    inputs, features = encoder_of(members[0]).inputs(by_name=False)
-    terms = []
-    for member in members:
-        # Its last layer adds the bias to the terms, and its first carries the encoder, which a model has once.
-        own_features, own_terms = keras.tree.flatten(features_of(member)), keras.tree.flatten(member.layers[-1].input)
-        nested = keras.Model(own_features, own_terms, name=member.name)
-        terms += keras.tree.flatten(nested(keras.tree.flatten(features)))
-    mean = keras.layers.Rescaling(1 / len(members), name="mean")(keras.layers.Add(name="sum")(terms))
-    bias = float(np.mean([member.layers[-1].bias.numpy() for member in members]))
-    return ClickModel(inputs, layers.ClickProbability(bias, name="probability")([mean]), name="blend")
+    """`members` are builders' models on one encoder, with different names. The blend has copies of their layers."""
+    parts = ModelParts(encoder_of(members[0]))
+    terms = [_copied_terms(member, parts.features) for member in members]
+
+    def mean_of_terms(head: HeadParts) -> list[Tensor]:
+        total = keras.layers.Add(name=head.named("sum"))([term for own in terms for term in own[head.label.name]])
+        return [keras.layers.Rescaling(1 / len(members), name=head.named("mean"))(total)]
+
+    model = parts.model("blend", mean_of_terms)
+    for label, head in heads_of(model).items():
+        head.bias.assign(np.mean([heads_of(member)[label].bias.numpy() for member in members], axis=0))
+    return model
+
+
+def _copied_terms(member: keras.Model, features: Features) -> dict[str, list[Tensor]]:
+    """For each label, the terms of its logit."""
+    layout = encoder_of(member).layout
+    no_growth = Growth(layout, layout, tuple(np.arange(size) for size in layout.sizes))
+    copies: list[tuple[Abilities, keras.layers.Layer]] = []
+
+    def copy(layer: keras.layers.Layer) -> keras.layers.Layer | None:
+        own = abilities_of(layer)
+        if own.role is Role.HEAD:
+            return None
+        config = own.grown_config(no_growth) | {"name": f"{member.name}_{layer.name}"}
+        copies.append((own, type(layer).from_config(config)))
+        return copies[-1][1]
+
+    replay = Replay(member, features, copy)
+    for own, twin in copies:
+        own.hand_weights_to(twin, no_growth)
+    return {label: replay.twins_of(keras.tree.flatten(head.input)) for label, head in heads_of(member).items()}

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from fmfm_keras.features import FieldInputs, require_model
+from fmfm_keras.features import FieldInputs, encoder_of, require_model
 from fmfm_keras.layers._shared.abilities import Abilities, abilities_of
 from fmfm_keras.layers._shared.walking import sublayers, walk
 from fmfm_keras.models.caching import CachePlan
-from fmfm_keras.models.structure import structure_of
+from fmfm_keras.models.structure import are_quadratic, structures_of
+from fmfm_keras.models.wiring import by_label
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,12 @@ def cost(model: keras.Model) -> Cost:
     dims = (abilities_of(layer).embedding_dims() for layer in walk(model))
     features = _mean_features(model)
     cached_flops = cached_bytes = None
-    if (structure := structure_of(model)) and structure.is_quadratic:
-        plan = CachePlan.of(structure, "flops")
-        cached_flops, cached_bytes = plan.flops, 4 * (plan.numbers + structure.embedding.count_params())
+    structures = structures_of(model) if _answers_to_its_schema(model) else None
+    if structures and are_quadratic(structures):
+        plans = [CachePlan.of(structure, "flops") for structure in structures.values()]
+        embedding = next(iter(structures.values())).embedding
+        cached_flops = sum(plan.flops for plan in plans)
+        cached_bytes = 4 * (sum(plan.numbers for plan in plans) + embedding.count_params())
     return Cost(
         sum(int(np.prod(weight.shape)) for weight in weights),
         sum(int(np.prod(weight.shape)) * np.dtype(weight.dtype).itemsize for weight in weights),
@@ -71,3 +75,12 @@ def _mean_features(model: keras.Model) -> int:
             counts = (vocabulary.counts.sum() for vocabulary in holder.encoder.vocabularies.values())
             return round(sum(counts) / holder.encoder.totals.weight)
     return 0
+
+
+def _answers_to_its_schema(model: keras.Model) -> bool:
+    """`cost` takes any Keras model, also one with no encoder or with outputs that are no labels."""
+    try:
+        encoder_of(model)
+        return bool(by_label(model, model.output))
+    except (ValueError, AttributeError):
+        return False

@@ -12,7 +12,8 @@ from fmfm_keras import defaults, layers
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers._shared.tables import Dims
-from fmfm_keras.models.parts import ModelParts, NamedPairs
+from fmfm_keras.models.head_parts import HeadParts, NamedPairs
+from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.tensor import Tensor
 
 
@@ -20,8 +21,8 @@ def _deep(
     name: str,
     encoder: FieldEncoder,
     embedding_dim: Dims,
-    beside: Callable[[ModelParts, Embeddings], list[Tensor]] = lambda parts, embeddings: [],
-    mlp_input: Callable[[ModelParts, Embeddings], Embeddings] = lambda parts, embeddings: embeddings,
+    beside: Callable[[HeadParts, Embeddings], list[Tensor]] = lambda head, embeddings: [],
+    mlp_input: Callable[[HeadParts, Embeddings], Embeddings] = lambda head, embeddings: embeddings,
     *,
     linear: str | None = "feature",
     hidden_units: Sequence[int] = defaults.HIDDEN_UNITS,
@@ -32,10 +33,14 @@ def _deep(
     """A linear term, the terms that `beside` makes, and an MLP."""
     parts = ModelParts(encoder)
     embeddings = parts.embeddings(embedding_dim, l2, dropout)
-    terms = [*parts.linear(linear, embeddings), *beside(parts, embeddings)]
-    if hidden_units:
-        terms.append(layers.MLP(hidden_units, hidden_dropout, name="deep")(mlp_input(parts, embeddings)))
-    return parts.model(name, terms)
+
+    def terms_of(head: HeadParts) -> list[Tensor]:
+        terms = [*head.linear(linear, embeddings), *beside(head, embeddings)]
+        if hidden_units:
+            terms.append(layers.MLP(hidden_units, hidden_dropout, name=head.named("deep"))(mlp_input(head, embeddings)))
+        return terms
+
+    return parts.model(name, terms_of)
 
 
 SHARED_OPTIONS = tuple(_deep.__kwdefaults__ or ())
@@ -55,9 +60,9 @@ def wide_and_deep(
     `interaction` adds a pair term to the wide side: "fm", "fwfm", "fvfm" or "fmfm".
     """
 
-    def wide(parts: ModelParts, embeddings: Embeddings) -> list[Tensor]:
-        terms = [parts.crosses(crosses, hash_size)] if crosses else []
-        return [*terms, parts.pairs(interaction, embeddings)] if interaction else terms
+    def wide(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        terms = [head.crosses(crosses, hash_size)] if crosses else []
+        return [*terms, head.pairs(interaction, embeddings)] if interaction else terms
 
     return _deep("wide_and_deep", encoder, embedding_dim, wide, **options)
 
@@ -66,7 +71,7 @@ def deep_fm(
     encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, *, interaction: str = "fm", **options: Any
 ) -> keras.Model:
     """DeepFM (Guo et al. 2017): a pair term, "fm", "fwfm", "fvfm" or "fmfm", and an MLP on the same embeddings."""
-    return _deep("deep_fm", encoder, embedding_dim, lambda parts, x: [parts.pairs(interaction, x)], **options)
+    return _deep("deep_fm", encoder, embedding_dim, lambda head, x: [head.pairs(interaction, x)], **options)
 
 
 def deep_light(
@@ -77,7 +82,7 @@ def deep_light(
     `fk.train` prunes it. With plain `fit`, pass `callbacks=[fk.callbacks.Prune()]`.
     """
     options = {"linear": "field"} | options
-    model = _deep("deep_light", encoder, embedding_dim, lambda parts, x: [parts.pairs(interaction, x)], **options)
+    model = _deep("deep_light", encoder, embedding_dim, lambda head, x: [head.pairs(interaction, x)], **options)
     model.is_pruned_in_training = True
     return model
 
@@ -85,9 +90,9 @@ def deep_light(
 def opnn(encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, **options: Any) -> keras.Model:
     """OPNN (Qu et al. 2016): an MLP on the embeddings and FmFM's pair scores, which are weighted outer products."""
 
-    def with_scores(parts: ModelParts, embeddings: Embeddings) -> list[Tensor]:
-        fields = embeddings if isinstance(embeddings, list) else [keras.layers.Flatten(name="flat")(embeddings)]
-        return [*fields, parts.pairs("fmfm", embeddings, reduce=False)]
+    def with_scores(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        joining = keras.layers.Concatenate if isinstance(embeddings, list) else keras.layers.Flatten
+        return [joining(name=head.named("flat"))(embeddings), head.pairs("fmfm", embeddings, reduce=False)]
 
     options.setdefault("linear", None)
     return _deep("opnn", encoder, embedding_dim, mlp_input=with_scores, **options)
@@ -102,9 +107,12 @@ def dcn(
     **options: Any,
 ) -> keras.Model:
     """DCN (Wang et al. 2017, 2021): `depth` cross layers, "vector" or "matrix", beside an MLP."""
-    network = layers.CrossNetwork(depth, cross, name="cross")
+
+    def network(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        return [layers.CrossNetwork(depth, cross, name=head.named("cross"))(embeddings)]
+
     options.setdefault("linear", None)
-    return _deep("dcn", encoder, embedding_dim, lambda _, x: [network(x)], **options)
+    return _deep("dcn", encoder, embedding_dim, network, **options)
 
 
 def autoint(
@@ -117,6 +125,39 @@ def autoint(
     **options: Any,
 ) -> keras.Model:
     """AutoInt (Song et al. 2019): self-attention over the fields. `hidden_units` adds an MLP, as in AutoInt+."""
-    attention = layers.FieldAttention(depth, heads, head_dim, name="attention")
+
+    def attention(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        return [layers.FieldAttention(depth, heads, head_dim, name=head.named("attention"))(embeddings)]
+
     options = {"linear": None, "hidden_units": ()} | options
-    return _deep("autoint", encoder, embedding_dim, lambda _, x: [attention(x)], **options)
+    return _deep("autoint", encoder, embedding_dim, attention, **options)
+
+
+def mmoe(
+    encoder: FieldEncoder,
+    embedding_dim: Dims = defaults.EMBEDDING_DIM,
+    *,
+    experts: int = defaults.EXPERTS,
+    expert_units: int = defaults.EXPERT_UNITS,
+    interaction: str | None = "fmfm",
+    linear: str | None = "field",
+    hidden_units: Sequence[int] = defaults.TOWER_UNITS,
+    hidden_dropout: float = defaults.HIDDEN_DROPOUT,
+    l2: float | None = None,
+    dropout: float | None = None,
+) -> keras.Model:
+    """MMoE (Ma et al. 2018): each label mixes shared experts by a gate of its own, and has an MLP on the mix.
+
+    Each label has a pair term beside it, since an MLP is slow to learn products of ids. The paper's model is
+    `interaction=None, linear=None`.
+    """
+    parts = ModelParts(encoder)
+    embeddings = parts.embeddings(embedding_dim, l2, dropout)
+    mixtures = layers.MixtureOfExperts(len(parts.heads), experts, expert_units, name="experts")(embeddings)
+
+    def terms_of(head: HeadParts) -> list[Tensor]:
+        tower = layers.MLP(hidden_units, hidden_dropout, name=head.named("tower"))
+        terms = [*head.linear(linear, embeddings), tower([mixtures[head.number]])]
+        return [*terms, head.pairs(interaction, embeddings)] if interaction else terms
+
+    return parts.model("mmoe", terms_of)

@@ -1,7 +1,7 @@
 """The factorization-machine family.
 
-Each builder takes a fitted `FieldEncoder` and returns an uncompiled model of the click probability. They share
-these options:
+Each builder takes a fitted `FieldEncoder` and returns an uncompiled model of its label. With several labels the model
+has a dict of outputs, which share the embeddings. The builders share these options:
 
 - `embedding_dim`: one size; for `fmfm` also a dict with a size for each field.
 - `linear`: "feature" for a weight a feature, "field" for a vector a field, or None.
@@ -16,14 +16,14 @@ import keras
 from fmfm_keras import defaults, layers
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers._shared.tables import Dims
-from fmfm_keras.models.parts import ModelParts, NamedPairs
+from fmfm_keras.models.head_parts import HeadParts, NamedPairs
+from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.tensor import Tensor
 
 
 def lr(encoder: FieldEncoder, *, l2: float | None = None) -> keras.Model:
     """Logistic regression: a weight for each feature."""
-    parts = ModelParts(encoder)
-    return parts.model("lr", parts.linear("feature", l2=l2))
+    return ModelParts(encoder).model("lr", lambda head: head.linear("feature", l2=l2))
 
 
 def poly2(
@@ -35,8 +35,7 @@ def poly2(
     l2: float | None = None,
 ) -> keras.Model:
     """A hashed weight for each pair of features."""
-    parts = ModelParts(encoder)
-    return parts.model("poly2", [*parts.linear(linear), parts.crosses(pairs, hash_size, l2)])
+    return ModelParts(encoder).model("poly2", lambda head: [*head.linear(linear), head.crosses(pairs, hash_size, l2)])
 
 
 def fm(
@@ -89,7 +88,9 @@ def _linear_and_pairs(
 ) -> keras.Model:
     parts = ModelParts(encoder)
     embeddings = parts.embeddings(dim, parts.recipe.l2_for(interaction) if l2 is None else l2, dropout)
-    return parts.model(interaction, [*parts.linear(linear, embeddings), parts.pairs(interaction, embeddings, pairs)])
+    return parts.model(
+        interaction, lambda head: [*head.linear(linear, embeddings), head.pairs(interaction, embeddings, pairs)]
+    )
 
 
 def fmfm(
@@ -111,10 +112,14 @@ def fmfm(
         raise ValueError(f"order must be 2 or 3, got {order!r}.")
     parts = ModelParts(encoder)
     embeddings = parts.embeddings(embedding_dim, l2, dropout)
-    terms = [*parts.linear(linear, embeddings), parts.pairs("fmfm", embeddings, pairs, activation=activation)]
-    if order == 3:
-        terms.append(layers.ThreeFieldInteraction(name="triples")(embeddings))
-    return parts.model("fmfm", terms)
+
+    def terms_of(head: HeadParts) -> list[Tensor]:
+        terms = [*head.linear(linear, embeddings), head.pairs("fmfm", embeddings, pairs, activation=activation)]
+        if order == 3:
+            terms.append(layers.ThreeFieldInteraction(name=head.named("triples"))(embeddings))
+        return terms
+
+    return parts.model("fmfm", terms_of)
 
 
 def ffm(
@@ -130,8 +135,7 @@ def ffm(
     parts = ModelParts(encoder)
     l2 = parts.recipe.l2_for("ffm") if l2 is None else l2
     embeddings = parts.embeddings(embedding_dim, l2, dropout, layers.FieldAwareEmbedding)
-    term = layers.FFMInteraction(parts.field_numbers(pairs), name="pairs")(embeddings)
-    return parts.model("ffm", [*parts.linear(linear), term])
+    return parts.model("ffm", lambda head: [*head.linear(linear), head.field_aware_pairs(embeddings, pairs)])
 
 
 def attentive_ffm(
@@ -152,6 +156,5 @@ def attentive_ffm(
     # A feature whose slots agree then costs what it does in FM.
     l2 = parts.recipe.l2_for("fm") / slots if l2 is None else l2
     bag = parts.embeddings(key_dim + embedding_dim, l2, dropout, layers.BagEmbedding, slots=slots)
-    return parts.model(
-        "attentive_ffm", [*parts.linear(linear), layers.AttentiveFFMInteraction(key_dim, name="pairs")(bag)]
-    )
+    pairs = layers.AttentiveFFMInteraction(key_dim, name="pairs")(bag)
+    return parts.model("attentive_ffm", lambda head: [*head.linear(linear), head.share_of(pairs)])

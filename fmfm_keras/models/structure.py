@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from fmfm_keras.features import encoder_of
-from fmfm_keras.features.carrying import features_of
+from fmfm_keras.features.carrying import encoder_of, features_of
 from fmfm_keras.layers._shared.abilities import Role, abilities_of
 from fmfm_keras.layers._shared.pairs import Pair
+from fmfm_keras.models.wiring import Outputs, by_label
 from fmfm_keras.tensor import Tensor
 
 
@@ -65,38 +65,52 @@ def structure_of(model: keras.Model) -> Structure | None:
     if not carriers or len(by_role) < len(rest) or Role.HEAD not in by_role or by_role.keys() & {None, Role.OTHER_TERM}:
         return None
     found = Structure(**{role.name.lower(): layer for role, layer in by_role.items() if role}, memory=memory)
-    features = _identities(carriers[0].output)
+    features = identities(carriers[0].output)
 
     def reads_features(layer: keras.layers.Layer) -> bool:
         """It may be given each field's features by name too, which it does not read."""
-        return [place for place in _identities(layer.input) if place in features] == features
+        return [place for place in identities(layer.input) if place in features] == features
 
     def reads_embeddings(layer: keras.layers.Layer) -> bool:
-        return found.embedding is not None and _identities(layer.input) == _identities(found.embedding.output)
+        return found.embedding is not None and identities(layer.input) == identities(found.embedding.output)
 
     terms = [layer for layer in (found.feature_linear, found.field_linear, found.pairs, found.crosses) if layer]
     summed = [*(term.output for term in terms), *([features_of(model)["ids"]] if memory else [])]
     is_wired = (
         all(reads_features(layer) for layer in (found.embedding, found.feature_linear, found.crosses) if layer)
         and all(reads_embeddings(layer) for layer in (found.field_linear, found.pairs) if layer)
-        and sorted(_identities(found.head.input)) == sorted(_identities(summed))
-        and _identities(model.outputs) == _identities(found.head.output)
+        and sorted(identities(found.head.input)) == sorted(identities(summed))
+        and identities(model.outputs) == identities(found.head.output)
     )
     if not is_wired or (found.pairs and found.crosses):
         return None
     return replace(found, pairs=found.pairs and (found.pairs.compacted() or found.pairs))
 
 
-def quadratic_structure(model: keras.Model, purpose: str) -> Structure:
+def structures_of(model: keras.Model) -> dict[str, Structure] | None:
+    """`structure_of` for each label, if all have one."""
     encoder_of(model)
-    found = structure_of(model)
-    if found is None or not found.is_quadratic:
+    outputs = by_label(model, model.output)
+    alone = [model] if len(outputs) == 1 else [keras.Model(model.input, output) for output in outputs.values()]
+    found = {label: structure for label, part in zip(outputs, alone) if (structure := structure_of(part))}
+    return found if len(found) == len(outputs) else None
+
+
+def are_quadratic(structures: dict[str, Structure] | None) -> bool:
+    """Whether every label is a quadratic form of the same embeddings."""
+    parts = list((structures or {}).values())
+    return bool(parts) and all(part.is_quadratic and part.embedding is parts[0].embedding for part in parts)
+
+
+def quadratic_structures(model: keras.Model, purpose: str) -> list[Structure]:
+    """One for each label."""
+    if not (found := structures_of(model)) or not are_quadratic(found):
         raise ValueError(
             f"{purpose} needs a model that is a quadratic form of its embeddings, as fm, fwfm, fvfm and fmfm are "
             f'(without activation or order=3). "{model.name}" is not.'
         )
-    return found
+    return list(found.values())
 
 
-def _identities(tensors: Tensor | list[Tensor]) -> list[int]:
+def identities(tensors: Outputs) -> list[int]:
     return [id(tensor) for tensor in keras.tree.flatten(tensors)]

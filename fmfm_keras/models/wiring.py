@@ -7,7 +7,8 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras.features import encoder_of
-from fmfm_keras.layers._shared.abilities import abilities_of
+from fmfm_keras.layers._shared.abilities import Role, abilities_of
+from fmfm_keras.layers._shared.head import Head
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.tensor import Tensor
 
@@ -29,16 +30,22 @@ def by_label(model: keras.Model, outputs: Outputs) -> dict[str, Tensor]:
         named = dict(outputs) if isinstance(outputs, Mapping) else dict(zip(model.output_names, flat))
     if set(named) != set(labels) or any(tuple(output.shape[1:]) != (1,) for output in named.values()):
         raise ValueError(
-            f"The model needs a (batch, 1) probability for each of the labels {list(labels)}, got "
+            f"The model needs a (batch, 1) prediction for each of the labels {list(labels)}, got "
             f"{ {name: tuple(output.shape) for name, output in named.items()} }. "
             f'Write keras.Model(inputs, {{"{labels[0]}": probability, ...}}).'
         )
     return {name: named[name] for name in labels}
 
 
-def probabilities_of(model: keras.Model, outputs: Outputs) -> list[Tensor]:
+def predictions_of(model: keras.Model, outputs: Outputs) -> list[Tensor]:
     """A float32 `(batch,)` for each of the schema's labels."""
     return [ops.cast(ops.squeeze(output, 1), "float32") for output in by_label(model, outputs).values()]
+
+
+def heads_of(model: keras.Model) -> dict[str, Head]:
+    """For each label whose output is that of a head with no memory, that layer."""
+    heads = {id(layer.output): layer for layer in model.layers if abilities_of(layer).role is Role.HEAD}
+    return {name: heads[id(output)] for name, output in by_label(model, model.output).items() if id(output) in heads}
 
 
 def check_wiring(model: keras.Model) -> None:

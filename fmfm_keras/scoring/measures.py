@@ -7,7 +7,7 @@ import numpy as np
 _EPSILON = 1e-7
 
 
-def _areas(
+def areas_of(
     labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
 ) -> tuple[np.ndarray, ...]:
     """For each group: its AUC times its positives times its negatives, and those two."""
@@ -25,7 +25,9 @@ def _areas(
 
 def auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None) -> float:
     """The AUC; with `groups`, the mean over those that hold both classes, weighted by their rows. Else NaN."""
-    areas, positives, negatives = _areas(labels, scores, weights, groups)
+    if not len(labels):
+        return math.nan
+    areas, positives, negatives = areas_of(labels, scores, weights, groups)
     both = (positives > 0) & (negatives > 0)
     if not both.any():
         return float("nan")
@@ -40,9 +42,14 @@ def with_close_ones_tied(probabilities: np.ndarray) -> np.ndarray:
     return distinct[np.maximum.accumulate(np.arange(len(distinct)) * is_apart)][places]
 
 
-def log_loss(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
+def log_losses(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Of each example."""
     clipped = np.clip(probabilities.astype(np.float64), _EPSILON, 1 - _EPSILON)
-    return float(-np.average(np.log(np.where(labels > 0, clipped, 1 - clipped)), weights=weights))
+    return -labels * np.log(clipped) - (1 - labels) * np.log1p(-clipped)
+
+
+def log_loss(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(log_losses(labels, probabilities), weights=weights))
 
 
 def constant_log_loss(labels: np.ndarray, weights: np.ndarray) -> float:
@@ -51,10 +58,12 @@ def constant_log_loss(labels: np.ndarray, weights: np.ndarray) -> float:
     return -sum(share * math.log(share) for share in (rate, 1 - rate) if share > 1e-12)
 
 
-def summary(
+def of_probabilities(
     labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, ties_close_ones: bool = False
 ) -> dict[str, float]:
-    """A measure is NaN where it needs a class that the examples lack."""
+    """For a binary label or a rate. A measure is NaN where it needs a class that the examples lack."""
+    if not weights.any():
+        return dict.fromkeys(("auc", "log_loss", "normalized_entropy", "calibration"), math.nan)
     weights = weights.astype(np.float64)
     rate, loss = float(np.average(labels, weights=weights)), log_loss(labels, probabilities, weights)
     return {
@@ -62,6 +71,25 @@ def summary(
         "log_loss": loss,
         "normalized_entropy": loss / constant_log_loss(labels, weights) if 0 < rate < 1 - 1e-12 else math.nan,
         "calibration": float(np.average(probabilities, weights=weights)) / rate if rate else math.nan,
+    }
+
+
+def variance(values: np.ndarray, weights: np.ndarray) -> float:
+    values = values.astype(np.float64)
+    return float(np.average(np.square(values - np.average(values, weights=weights)), weights=weights))
+
+
+def of_numbers(labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """For a label that is a number. The mean error is positive where the predictions are too high."""
+    if not weights.any():
+        return dict.fromkeys(("rmse", "mae", "r2", "mean_error"), math.nan)
+    errors = predictions.astype(np.float64) - labels
+    squared, spread = float(np.average(errors**2, weights=weights)), variance(labels, weights)
+    return {
+        "rmse": math.sqrt(squared),
+        "mae": float(np.average(np.abs(errors), weights=weights)),
+        "r2": 1 - squared / spread if spread else math.nan,
+        "mean_error": float(np.average(errors, weights=weights)),
     }
 
 

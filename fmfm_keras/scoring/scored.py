@@ -2,21 +2,20 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data import encoded
-from fmfm_keras.features import encoder_of
-from fmfm_keras.models.wiring import (
-    check_wiring,
-    numbers_per_example,
-    require_probabilities,
-)
-from fmfm_keras.scoring import measures
+from fmfm_keras.data.targets import sampling_weights
+from fmfm_keras.features import Label, Schema, encoder_of
+from fmfm_keras.models.wiring import check_wiring, numbers_per_example, require_probabilities
 from fmfm_keras.scoring.scorers import plain_scorer, scorer_on_kernels
+
+Predictions = dict[str, np.ndarray]
+"""A `(rows,)` for each label."""
 
 BATCH_SIZE = 2048
 _BATCH_NUMBERS = 4_000_000
@@ -29,10 +28,26 @@ def rows_at_once(numbers: int) -> int:
     return min(max(_BATCH_NUMBERS // numbers, 16), BATCH_SIZE)
 
 
+def predicted_batches(
+    model: keras.Model, tables: Iterable[pa.RecordBatch], batch_size: int | None = None, on_kernels: bool = False
+) -> Iterator[tuple[pa.RecordBatch, Predictions]]:
+    """The rows in batches, each with its predictions.
+
+    `on_kernels` is for a caller that has loaded them already. Otherwise only many rows are scored there.
+    """
+    check_wiring(model)
+    labels = encoder_of(model).schema.targets
+    batches = encoded.rebatch(tables, batch_size or rows_at_once(numbers_per_example(model)))
+    for table, outputs in _scored_batches(model, batches, on_kernels):
+        for label, scores in zip(labels, outputs):
+            if label.is_probability:
+                require_probabilities(scores)
+        yield table, {label.name: scores for label, scores in zip(labels, outputs)}
+
+
 def _scored_batches(
     model: keras.Model, tables: Iterator[pa.RecordBatch], on_kernels: bool
 ) -> Iterator[tuple[pa.RecordBatch, Sequence[np.ndarray]]]:
-    """Each batch, with the probabilities of each label."""
     if not on_kernels:
         score, rows_left = plain_scorer(model), _PLAIN_NUMBERS // numbers_per_example(model)
         while rows_left > 0 and (table := next(tables, None)) is not None:
@@ -44,11 +59,24 @@ def _scored_batches(
                 yield each, score(each)
 
 
+def concatenated(parts: Sequence[Predictions], names: Sequence[str]) -> Predictions:
+    return {name: np.concatenate([part[name] for part in parts] or [np.zeros(0, np.float32)]) for name in names}
+
+
+def check_sampled_label(labels: Sequence[Label], kept_rate: float) -> None:
+    if kept_rate != 1 and not labels[0].is_binary:
+        raise ValueError(
+            f'Down-sampling drops rows whose first label is 0, and "{labels[0].name}" is not binary. '
+            "Name a binary label first, or use row weights."
+        )
+
+
 @dataclass
 class Scored:
-    """The probabilities of some examples, by label, with the labels and weights where the examples had them."""
+    """The predictions for some examples, with their labels and weights where they had them. NaN is a missing label."""
 
-    probabilities: dict[str, np.ndarray]
+    schema: Schema
+    predictions: Predictions
     labels: dict[str, np.ndarray]
     weights: np.ndarray
 
@@ -60,38 +88,51 @@ class Scored:
         batch_size: int | None = None,
         on_kernels: bool = False,
     ) -> "Scored":
-        """`on_kernels` is for a caller that has loaded them already. Otherwise only many rows are scored there."""
-        check_wiring(model)
-        batch_size = batch_size or rows_at_once(numbers_per_example(model))
-        encoder = encoder_of(model)
-        names = encoder.schema.labels
+        """For encoded rows. The arguments are those of `predicted_batches`."""
+        schema = encoder_of(model).schema
         outputs, labels, weights = [], [], []
-        for table, by_label in _scored_batches(model, iter(encoded.rebatch(tables, batch_size)), on_kernels):
-            outputs.append(by_label)
+        for table, predictions in predicted_batches(model, tables, batch_size, on_kernels):
+            outputs.append(predictions)
             if encoded.label_key(0) in table.column_names:  # copies, so that the table can be freed
-                labels.append([values.astype(np.int8) for values in encoded.labels_of(table, encoder.schema).values()])
+                labels.append({name: values.copy() for name, values in encoded.labels_of(table, schema).items()})
                 weights.append(encoded.weights_of(table).copy())
-        outputs = outputs or [[np.zeros(0, np.float32)] * len(names)]
-        probabilities, known = (dict(zip(names, map(np.concatenate, zip(*part)))) for part in (outputs, labels))
-        for scores in probabilities.values():
-            require_probabilities(scores)
-        return cls(probabilities, known, np.concatenate(weights or [np.zeros(0)]))
+        all_weights = np.concatenate(weights or [np.zeros(0)])
+        return cls(schema, concatenated(outputs, schema.labels), concatenated(labels, schema.labels), all_weights)
 
-    def logits(self) -> dict[str, np.ndarray]:
-        chances = {name: np.clip(own.astype(np.float64), 1e-9, 1 - 1e-7) for name, own in self.probabilities.items()}
-        return {name: np.log(own / (1 - own)) for name, own in chances.items()}
+    def take(self, rows: np.ndarray) -> "Scored":
+        predictions, labels = (
+            {name: own[rows] for name, own in part.items()} for part in (self.predictions, self.labels)
+        )
+        return Scored(self.schema, predictions, labels, self.weights[rows])
 
-    def weights_for(self, label: str, sampled_rate: float) -> np.ndarray:
+    def with_joints(self) -> "Scored":
+        """With a further label for each joint probability. It is 0 wherever one of its labels is."""
+        labels = self.schema.with_joints(self.labels)
+        for name, chain in self.schema.joints.items():
+            labels[name][np.any([self.labels[link] == 0 for link in chain], axis=0)] = 0
+        return replace(self, predictions=self.schema.with_joints(self.predictions), labels=labels)
+
+    def is_probability(self, name: str) -> bool:
+        return all(label.is_probability for label in self.schema.targets if label.name == name)
+
+    def logits(self) -> Predictions:
+        """A number stands for itself."""
+        logits = dict(self.predictions)
+        for name in filter(self.is_probability, self.predictions):
+            chances = np.clip(self.predictions[name].astype(np.float64), 1e-9, 1 - 1e-7)
+            logits[name] = np.log(chances / (1 - chances))
+        return logits
+
+    def row_weights(self, sampled_rate: float) -> np.ndarray:
         """The examples' weights, with each negative one standing for those that were dropped."""
-        return self.weights * np.where(self.labels[label] > 0, 1, 1 / sampled_rate)
+        return self.weights * sampling_weights(self.labels, sampled_rate)
 
-    def measures(
-        self, sampled_rate: float, groups: np.ndarray | None = None, ties_close_ones: bool = False
-    ) -> dict[str, dict[str, float]]:
-        results = {}
-        for name, labels in self.labels.items():
-            weights = self.weights_for(name, sampled_rate)
-            results[name] = measures.summary(labels, self.probabilities[name], weights, ties_close_ones)
-            if groups is not None:
-                results[name]["group_auc"] = measures.auc(labels, self.probabilities[name], weights, groups)
-        return results
+    def rows_with(self, name: str) -> np.ndarray | slice:
+        """Selects the examples that have this label."""
+        is_missing = np.isnan(self.labels[name])
+        return ~is_missing if is_missing.any() else slice(None)
+
+    def known(self, name: str, sampled_rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The labels, the predictions and the weights of those examples."""
+        rows = self.rows_with(name)
+        return self.labels[name][rows], self.predictions[name][rows], self.row_weights(sampled_rate)[rows]

@@ -18,12 +18,12 @@ from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.tables import TableReader
 from fmfm_keras.layers._shared.backend import IS_TENSORFLOW
 from fmfm_keras.layers._shared.layout import Features
-from fmfm_keras.models.wiring import by_label, probabilities_of
+from fmfm_keras.models.wiring import by_label, predictions_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
 Scorer = Callable[[pa.RecordBatch], Sequence[np.ndarray]]
-"""Gives the probabilities of each label."""
+"""Gives the predictions of each label."""
 
 _whole_graphs: weakref.WeakKeyDictionary[keras.Model, Callable[[Features], list[Tensor]]] = weakref.WeakKeyDictionary()
 _dense_graphs: weakref.WeakKeyDictionary[keras.Model, DenseGraph | None] = weakref.WeakKeyDictionary()
@@ -39,7 +39,7 @@ def plain_scorer(model: keras.Model) -> Scorer:
         held = weakref.proxy(model)
 
         def score(features: Features) -> list[Tensor]:
-            return probabilities_of(held, held(features, training=False))
+            return predictions_of(held, held(features, training=False))
 
         spec = feature_spec(encoder_of(model).layout)
         _whole_graphs[model] = tf.function(score, autograph=False).get_concrete_function(spec)
@@ -73,7 +73,7 @@ def _dense_graph(model: keras.Model) -> DenseGraph | None:
 
         def score(features: Features, rows: list[Tensor], with_rows: WithRows) -> list[Tensor]:
             with with_rows():
-                return probabilities_of(held, held(features, training=False))
+                return predictions_of(held, held(features, training=False))
 
         try:
             _dense_graphs[model] = DenseGraph(model, tables_for_kernels(model), score, batch=None)

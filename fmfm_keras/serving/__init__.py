@@ -1,5 +1,6 @@
-"""SavedModels for TF Serving."""
+"""SavedModels for TF Serving, and rankings of whole catalogues."""
 
 from fmfm_keras.serving.exporting import export
+from fmfm_keras.serving.recommending import recommend
 
-__all__ = ["export"]
+__all__ = ["export", "recommend"]

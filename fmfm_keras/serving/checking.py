@@ -13,13 +13,13 @@ from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.scored import Scored
-from fmfm_keras.serving.signatures import CLASSIFY, output_names, safe_names
+from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, safe_names
 from fmfm_keras.sources import Batch
 
 _REQUESTS, _CANDIDATES = 8, 16
 _ALONE = 8
 
-# How far a probability may be off, at the most and in the mean.
+# How far a probability may be off, at the most and in the mean. For a number, in units of four standard deviations.
 _BY_QUANTIZATION = {None: (1e-4, 2e-5), "float16": (0.01, 0.002), "int8": (0.15, 0.02)}
 _IN_HALF_PRECISION = (0.1, 0.02)
 
@@ -30,7 +30,7 @@ class Trial:
 
     Attributes:
         rows: Raw values. Each run of 16 rows has one context, so that they serve as rankings too.
-        expected: `(rows, labels)` probabilities.
+        expected: `(rows, outputs)` predictions.
     """
 
     rows: pa.Table
@@ -46,7 +46,9 @@ class Trial:
         table = encoded.encode(encoder, batch, labelled=False)
         # The first rows are scored alone, so that a score that depends on its batch differs from the export's.
         parts = [Scored.of(model, [table[:_ALONE]], batch_size=1), Scored.of(model, [table[_ALONE:]])]
-        expected = np.concatenate([np.stack(list(part.probabilities.values()), axis=1) for part in parts])
+        expected = np.concatenate(
+            [np.stack(list(encoder.schema.with_joints(part.predictions).values()), axis=1) for part in parts]
+        )
         if not np.isfinite(expected).all():
             raise ValueError("The model scores NaN for rows with unknown or missing values, so it is not fit to serve.")
         return cls(rows, expected)
@@ -57,8 +59,11 @@ def check_export(folder: Path, model: keras.Model, trial: Trial, context: Sequen
     if any(layer.compute_dtype in ("float16", "bfloat16") for layer in walk(model)):
         most, mean = max(most, _IN_HALF_PRECISION[0]), max(mean, _IN_HALF_PRECISION[1])
     loaded = tf.saved_model.load(str(folder))
-    for name, scores in _served_scores(loaded.signatures, encoder_of(model), trial.rows, context).items():
-        gaps = np.abs(scores - trial.expected)
+    encoder = encoder_of(model)
+    units = [1 if label.is_probability else 4 * encoder.deviation_of(label.name) for label in encoder.schema.targets]
+    for name, scores in _served_scores(loaded.signatures, encoder, trial.rows, context).items():
+        rounding = 2 * np.spacing(np.abs(trial.expected))  # of a number whose mean is far larger than its deviation
+        gaps = (np.abs(scores - trial.expected) - rounding) / [*units, *[1] * len(encoder.schema.joints)]
         if not (gaps.max() <= most and gaps.mean() <= mean):  # true of NaN too
             advice = (
                 f"Export it without quantize={quantize!r}."
@@ -78,6 +83,8 @@ def _sample_rows(encoder: FieldEncoder, context: Sequence[str]) -> pa.Table:
     columns = {}
     for field in encoder.schema.fields:
         missing = pa.array([""]) if field.raw_type == "string" else pa.array([np.nan], pa.float32())
+        if field.vector_size:
+            missing = pa.array([[np.nan] * field.vector_size], pa.list_(pa.float32(), field.vector_size))
         for name, values in field.sample_values(encoder.coder.lookups, random, count - 1).items():
             values = pa.concat_arrays([values.cast(missing.type), missing])
             columns[name] = values.take(np.arange(count) | _CANDIDATES - 1) if name in context else values
@@ -90,9 +97,9 @@ def _served_scores(
     rows: pa.Table,
     context: Sequence[str],
 ) -> dict[str, np.ndarray]:
-    """For each signature, `(rows, labels)` probabilities."""
+    """For each signature, `(rows, outputs)` predictions."""
     schema = encoder.schema
-    names, outputs = safe_names(schema.input_columns), output_names(schema)
+    names, outputs = safe_names(schema.input_columns), schema.output_names
     columns = {name: tf.constant(rows[name].to_pylist(), dtype) for name, dtype in schema.input_types.items()}
 
     def by_label(signature: str, inputs: Mapping[str, object]) -> np.ndarray:
@@ -100,23 +107,26 @@ def _served_scores(
         return np.stack([np.ravel(results[output]) for output in outputs], axis=1)
 
     examples = tf.constant([_example(row) for row in rows.to_pylist()])
-    scores = {
-        "serving_default": by_label("serving_default", columns),
-        CLASSIFY: np.asarray(signatures[CLASSIFY](inputs=examples)["scores"])[:, -len(outputs) :],
-    }
+    scores = {"serving_default": by_label("serving_default", columns)}
+    if CLASSIFY in signatures:
+        scores[CLASSIFY] = np.asarray(signatures[CLASSIFY](inputs=examples)["scores"])[:, -len(outputs) :]
+    if REGRESS in signatures:
+        scores[REGRESS] = np.asarray(signatures[REGRESS](inputs=examples)["outputs"])[:, None]
     if context:
-        grids = {name: tf.reshape(column, (_REQUESTS, _CANDIDATES)) for name, column in columns.items()}
+        grids = {name: tf.reshape(x, (_REQUESTS, _CANDIDATES, *x.shape[1:])) for name, x in columns.items()}
         scores["rank"] = by_label(
             "rank", {name: grid[:, 0] if name in context else grid for name, grid in grids.items()}
         )
     return scores
 
 
-def _example(row: Mapping[str, str | float]) -> bytes:
+def _example(row: Mapping[str, str | float | list[float]]) -> bytes:
     example = tf.train.Example()
     for name, value in row.items():
         if isinstance(value, str) and value:
             example.features.feature[name].bytes_list.value.append(value.encode())
         elif isinstance(value, float) and not np.isnan(value):
             example.features.feature[name].float_list.value.append(value)
+        elif isinstance(value, list) and not np.isnan(value).all():
+            example.features.feature[name].float_list.value.extend(value)
     return example.SerializeToString()

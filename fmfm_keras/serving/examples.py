@@ -39,7 +39,7 @@ def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor
     text = tf.strings.unsorted_segment_join(tf.concat(items, 0), every_place, count, _JOINT)
     columns = dict(zip(names, tf.unstack(tf.reshape(text, (len(names), batch)))))
     fields = [field for field in schema.fields for _ in field.columns]
-    takes_one = tf.constant([[field.item_separator is None] for field in fields])
+    takes_one = tf.constant([[field.item_separator is None and not field.vector_size] for field in fields])
     faults = [
         Fault(tf.reduce_any((counts(every_place) > 1) & takes_one, 0), "A column that takes one value got several.")
     ]
@@ -47,13 +47,23 @@ def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor
         own = columns[name]
         if field.item_separator is not None:
             columns[name] = tf.strings.regex_replace(own, _JOINT, field.item_separator.replace("\\", "\\\\"))
+        elif field.vector_size:
+            items = tf.strings.split(own, _JOINT).to_tensor("", (None, field.vector_size))
+            columns[name], length = to_numbers(items), counts(every_place)[i]
+            is_faulty = tf.reduce_any(_is_no_number(items, columns[name]), 1) | (
+                (length != 0) & (length != field.vector_size)
+            )
+            faults.append(Fault(is_faulty, f"Column <{name}> takes {field.vector_size} numbers."))
         elif field.raw_type == "float32":
             columns[name] = to_numbers(own)
-            is_missing = tf.strings.regex_full_match(own, "(?i)|nan")
-            faults.append(Fault(tf.math.is_nan(columns[name]) & ~is_missing, f"Column <{name}> takes a number."))
+            faults.append(Fault(_is_no_number(own, columns[name]), f"Column <{name}> takes a number."))
         elif (meant := field.from_example_integers(own, encoder.coder.lookups)) is not None:
             columns[name] = tf.where(counts(places["int64_list"])[i] > 0, meant, own)
     return columns, faults
+
+
+def _is_no_number(text: Tensor, numbers: Tensor) -> Tensor:
+    return tf.math.is_nan(numbers) & ~tf.strings.regex_full_match(text, "(?i)|nan")
 
 
 def _features(records: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:

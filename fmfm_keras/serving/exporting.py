@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import os
 from collections.abc import Sequence
@@ -10,44 +11,62 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from fmfm_keras.features import Schema, encoder_of
+from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.models.caching import SIDES
+from fmfm_keras.models.loading import load_model
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend, tf
+from fmfm_keras.scoring.exports import INPUTS_FILE, SCHEMA_FILE
 from fmfm_keras.serving.checking import Trial, check_export
+from fmfm_keras.serving.gate import refuse_if_worse
 from fmfm_keras.serving.scoring import Scoring
-from fmfm_keras.serving.signatures import CLASSIFY, safe_names, signatures_of
+from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, safe_names, signatures_of
 from fmfm_keras.serving.tables import QUANTIZATIONS
 from fmfm_keras.serving.versions import publish
 from fmfm_keras.serving.warmup import write_warmup
+from fmfm_keras.sources import Source
 
 
 def export(
-    model: keras.Model,
+    model: keras.Model | str | os.PathLike[str],
     path: str | os.PathLike[str],
     *,
     context: Sequence[str] = (),
     cache: bool | str = False,
     quantize: str | None = None,
+    unless_worse_on: Source | None = None,
+    group: str | None = None,
+    sampled_rate: float = 1.0,
 ) -> Path:
     """Write a new numbered version for TF Serving below `path`, and return its folder.
 
-    `serving_default` takes a `[batch]` tensor for each raw column and returns `probability`, or for a list of
-    labels a tensor named after each. `classify` takes `tf.Example`s. `assets.extra/inputs.json` gives each
-    column's input, whose name differs where TensorFlow refuses the column's. Before the version appears, each
-    signature is compared with the model, and a difference raises.
+    `serving_default` takes a `[batch]` tensor for each raw column, or `[batch, size]` for a vector. It returns
+    `probability` for one binary label, and else a tensor named after each label. `classify` takes `tf.Example`s where
+    all labels are binary, and `regress` for one rate or number. `assets.extra/inputs.json` gives each column's input,
+    whose name differs where TensorFlow refuses the column's. Before the version appears, each signature is compared
+    with the model, and a difference raises.
 
     Args:
-        model: Built on an encoder.
+        model: Built on an encoder, or its file.
         path: The model's base folder, on a local or mounted disk.
         context: The columns that all candidates of a request share. Adds the signature `rank`, which takes them
             as `[1]` and the others as `[1, N]`, and returns `[1, N]`.
         cache: Store Mv for each feature, so that no matrix product is left. True or "memory" stores the side of
             each pair that takes less memory, "flops" the one with the shorter vector.
         quantize: "int8" or "float16", for the tables.
+        unless_worse_on: Labelled data on which the new version is compared with the newest one below `path`. If
+            there is none, it must not be worse than guessing.
+        group: For that comparison, as in `compare`.
+        sampled_rate: For that comparison, as in `compare`.
+
+    Raises:
+        WorseModelError: If the new version is clearly worse. Nothing is published then.
     """
     require_tensorflow_backend("fk.export", "save the model, then load and export it in a process that has")
     refuse_forked_process()
+    if unless_worse_on is None and (group is not None or sampled_rate != 1):
+        raise ValueError("group and sampled_rate describe the data in unless_worse_on. Pass that too.")
+    model = load_model(model)
     check_wiring(model)
     encoder = encoder_of(model)
     side = SIDES[0] if cache is True else cache or None
@@ -77,20 +96,33 @@ def export(
             module, str(folder), signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         )
         updater = tf.compat.v1.saved_model.signature_def_utils.MethodNameUpdater(str(folder))
-        updater.replace_method_name(CLASSIFY, tf.saved_model.CLASSIFY_METHOD_NAME)
+        methods = {CLASSIFY: tf.saved_model.CLASSIFY_METHOD_NAME, REGRESS: tf.saved_model.REGRESS_METHOD_NAME}
+        for name in methods.keys() & signatures.keys():
+            updater.replace_method_name(name, methods[name])
         updater.save()
         extra = folder / "assets.extra"
         extra.mkdir()
         write_warmup(signatures, extra / "tf_serving_warmup_requests")
-        names = safe_names(encoder.schema.input_columns)
-        inputs = {
-            column: {"input": names[column], "dtype": dtype, "context": column in context}
-            for column, dtype in encoder.schema.input_types.items()
-        }
-        (extra / "inputs.json").write_text(json.dumps(inputs, indent=2, ensure_ascii=False), encoding="utf-8")
+        _describe(folder, encoder, context)
         check_export(folder, model, trial, context, quantize)
+        if unless_worse_on is not None:
+            refuse_if_worse(folder, base, unless_worse_on, group, sampled_rate)
 
-    return publish(Path(path).expanduser(), write)
+    base = Path(path).expanduser()
+    return publish(base, write)
+
+
+def _describe(folder: Path, encoder: FieldEncoder, context: Sequence[str]) -> None:
+    """For a client, the inputs. For `predict` and `evaluate`, how the columns of a source are read."""
+    schema, names = encoder.schema, safe_names(encoder.schema.input_columns)
+    inputs = {
+        column: {"input": names[column], "dtype": dtype, "context": column in context}
+        | ({"size": shape[0]} if (shape := schema.input_shapes[column]) else {})
+        for column, dtype in schema.input_types.items()
+    }
+    reading = {"schema": schema.to_dict(), "conventions": dataclasses.asdict(encoder.conventions)}
+    for name, content in {INPUTS_FILE: inputs, SCHEMA_FILE: reading}.items():
+        (folder / name).write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
 
 
 def _context_columns(schema: Schema, names: Sequence[str]) -> list[str]:

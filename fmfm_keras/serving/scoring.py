@@ -1,4 +1,4 @@
-"""Raw tensors to probabilities, in the form that was asked for."""
+"""Raw tensors to predictions, in the form that was asked for."""
 
 import functools
 import operator
@@ -7,88 +7,112 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from fmfm_keras.features import encoder_of
+from fmfm_keras.features import Field, encoder_of
 from fmfm_keras.features.kinds.encoded import Fault, Raw
 from fmfm_keras.layers._shared.abilities import Abilities
-from fmfm_keras.layers._shared.scopes import substituted
+from fmfm_keras.layers._shared.layout import Features
+from fmfm_keras.layers._shared.scopes import Substitute, substituted
+from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.layers._shared.walking import walk
-from fmfm_keras.models.structure import quadratic_structure, structure_of
-from fmfm_keras.models.wiring import probabilities_of
+from fmfm_keras.models.structure import Structure, are_quadratic, quadratic_structures, structures_of
+from fmfm_keras.models.wiring import predictions_of
 from fmfm_keras.runtime import tf
-from fmfm_keras.serving.quadratic import Cache, FieldGroup, FoldedContext
+from fmfm_keras.serving.cache import Cache
+from fmfm_keras.serving.folding import FoldedContext
+from fmfm_keras.serving.groups import FieldGroup, FieldGroups, sides_of
 from fmfm_keras.serving.tables import Store
 from fmfm_keras.tensor import Tensor
 
 
 class Scoring:
-    """Scores rows, and ranks candidates for the `context` columns. Each gives a tensor for each label.
+    """Scores rows, and ranks candidates for the `context` columns. Each gives a tensor for each of the outputs.
 
     A row with a malformed value scores NaN. An error would fail every request that the server has batched with it.
     """
 
     def __init__(self, model: keras.Model, context: Sequence[str], cache: str | None, quantize: str | None) -> None:
-        self._model, self.encoder = model, encoder_of(model)
-        store = Store(self.encoder.layout, quantize)
-        others = [column for column in self.encoder.schema.input_columns if column not in context]
-        self._columns = [columns for columns in (context, others) if columns]
-        self._layouts = [self.encoder.coder.layout_of(columns) for columns in self._columns]
-        numbers = [[spec.number for spec in layout.fields] for layout in self._layouts]
-        self._structure = quadratic_structure(model, "The cache") if cache else structure_of(model)
-        self._is_cached = bool(cache)
+        self._model, self.encoder, self._context = model, encoder_of(model), context
+        self._store = store = Store(self.encoder.layout, quantize)
+        fields = self.encoder.schema.fields
+        in_context = [field for field in fields if context and set(field.columns) <= set(context)]
+        self._groups = [
+            group for group in (in_context, [field for field in fields if field not in in_context]) if group
+        ]
+        layouts = [self.encoder.coder.layout_of(group) for group in self._groups]
+        sides, self._is_cached = sides_of(layouts), bool(cache)
         served = {} if cache else {layer: layer.served(store) for layer in walk(model, Abilities)}
         self._substitutes = {layer: substitute for layer, substitute in served.items() if substitute}
-        self._form: Cache | FoldedContext | None = None
-        if self._structure and cache:
-            self._form = Cache(self._structure, store, cache, numbers)
-        elif self._structure and self._structure.is_quadratic and context:
-            self._form = FoldedContext(self._structure, store, *numbers)
+        self._forms: list[tuple[Structure, Cache | FoldedContext]] = []
+        if cache:
+            self._forms = [
+                (each, Cache(each, store, cache, sides)) for each in quadratic_structures(model, "The cache")
+            ]
+        elif context and (structures := structures_of(model)) and are_quadratic(structures):
+            context_first = sides[0][0] in [spec.number for spec in layouts[0].fields]
+            self._forms = [(each, FoldedContext(each, store, sides, context_first)) for each in structures.values()]
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether a ranking takes only one number for each pair of a context and a candidate."""
+        return bool(self._forms) and not self.encoder.layout.histories
 
     def rows(self, raw: Raw, faults: Sequence[Fault] = ()) -> list[Tensor]:
-        """`[batch]` columns to `[batch]` probabilities."""
+        """`[batch]` columns to `[batch]` predictions."""
+        faulty = [fault.is_faulty for fault in faults]
         if self._is_cached:
-            scores = self._by_form({name: tensor[:, None] for name, tensor in raw.items()})[:, 0]
-            return [_without_faulty(scores, [fault.is_faulty for fault in faults])]
-        features, more = self.encoder.coder.from_tensors(raw, self.encoder.schema.input_columns)
+            grids = self.rank({name: x if name in self._context else x[:, None] for name, x in raw.items()})
+            return [_without_faulty(grid[:, 0], faulty) for grid in grids]
+        features, more = self.encoder.coder.from_tensors(raw, self.encoder.schema.fields)
         with substituted(self._substitutes):
-            outputs = probabilities_of(self._model, self._model(features, training=False))
-        return [_without_faulty(scores, [fault.is_faulty for fault in (*faults, *more)]) for scores in outputs]
+            predictions = predictions_of(self._model, self._model(features, training=False))
+        return self._outputs(predictions, [*faulty, *(fault.is_faulty for fault in more)])
 
     def rank(self, raw: Raw) -> list[Tensor]:
-        """`[requests]` context columns and `[requests, N]` others to `[requests, N]` probabilities."""
-        context, others = self._columns
-        if self._form:
-            return [self._by_form(raw)]
-        shape = tf.shape(raw[others[0]])
-        repeated = {name: tf.broadcast_to(raw[name][:, None], shape) for name in context}
-        rows = self.rows({name: tf.reshape(tensor, [-1]) for name, tensor in {**raw, **repeated}.items()})
-        return [tf.reshape(probabilities, shape) for probabilities in rows]
+        """`[requests]` context columns and `[requests, N]` or `[1, N]` others to `[requests, N]` predictions."""
+        raw = {name: x[:, None] if name in self._context else x for name, x in raw.items()}
+        encoded, faulty = zip(*(self._encoded(raw, fields) for fields in self._groups))
+        groups = FieldGroups(encoded)
+        predictions = [self._by_form(*form, groups) for form in self._forms] or self._by_model(groups)
+        return self._outputs(predictions, [is_faulty for own in faulty for is_faulty in own])
 
-    def _by_form(self, raw: Raw) -> Tensor:
-        assert self._form and self._structure
-        groups, faulty = [], []
-        for columns, layout in zip(self._columns, self._layouts):
-            first = raw[columns[0]]
-            shape = tf.shape(first if first.shape.rank == 2 else first[:, None])
-            flat = {name: raw[name] if first.shape.rank == 1 else tf.reshape(raw[name], [-1]) for name in columns}
-            features, faults = self.encoder.coder.from_tensors(flat, columns)
-            groups.append(FieldGroup(features, layout, shape))
-            faulty += [tf.reshape(fault.is_faulty, shape) for fault in faults]
-        logits = self._form(*groups) + tf.cast(self._structure.head.bias, tf.float32)
-        if memory := self._structure.memory:
-            ids = _ids_of_each_row(groups, tf.shape(logits))
-            logits = tf.reshape(memory.with_recall(tf.reshape(logits, [-1, 1]), ids), tf.shape(logits))
-        return _without_faulty(tf.sigmoid(logits), faulty)
+    def _encoded(self, raw: Raw, fields: Sequence[Field]) -> tuple[FieldGroup, list[Tensor]]:
+        columns, shapes = [name for field in fields for name in field.columns], self.encoder.schema.input_shapes
+        shape = tf.shape(raw[columns[0]])[:2]
+        flat = {name: tf.reshape(raw[name], [-1, *shapes[name]]) for name in columns}
+        features, faults = self.encoder.coder.from_tensors(flat, fields)
+        group = FieldGroup(features, self.encoder.coder.layout_of(fields), shape)
+        return group, [tf.reshape(fault.is_faulty, shape) for fault in faults]
 
+    def _by_form(self, structure: Structure, form: Cache | FoldedContext, groups: FieldGroups) -> Tensor:
+        logits = tf.broadcast_to(form(groups), groups.shape) + tf.cast(structure.head.bias, tf.float32)
+        if memory := structure.memory:
+            ids = groups.features_of_each_row()["ids"]
+            return tf.sigmoid(tf.reshape(memory.with_recall(tf.reshape(logits, [-1, 1]), ids), groups.shape))
+        return structure.head.from_logit(logits)
 
-def _ids_of_each_row(groups: Sequence[FieldGroup], shape: Tensor) -> Tensor:
-    """`(requests * rows, fields)`, with the context's ids repeated."""
-    numbers, blocks = [], []
-    for group in groups:
-        if singles := group.layout.singles:
-            numbers += [spec.number for spec in singles]
-            ids = group.unflattened(group.features["ids"], len(singles))
-            blocks.append(tf.broadcast_to(ids, tf.concat([shape, [len(singles)]], 0)))
-    return tf.gather(tf.reshape(tf.concat(blocks, 2), [-1, len(numbers)]), np.argsort(numbers), axis=1)
+    def _by_model(self, groups: FieldGroups) -> list[Tensor]:
+        features, layout = groups.features_of_each_row(), self.encoder.layout
+        substitutes = dict(self._substitutes)
+        for layer in walk(self._model, TableLayer) if layout.histories else ():
+            if layer.layout == layout and layer.pools_lists:
+                substitutes[layer] = self._from_groups(layer, groups, features)
+        with substituted(substitutes):
+            predictions = predictions_of(self._model, self._model(features, training=False))
+        return [tf.reshape(own, groups.shape) for own in predictions]
+
+    def _from_groups(self, layer: TableLayer, groups: FieldGroups, features: Features) -> Substitute:
+        """A history is looked up once for all candidates, unless the model has changed the features on their way."""
+
+        def output(given: Features) -> object:
+            if any(given.get(key) is not tensor for key, tensor in features.items()):
+                return self._substitutes[layer](given)
+            return groups.output_of(layer, layer.reader_from(self._store), features)
+
+        return output
+
+    def _outputs(self, predictions: Sequence[Tensor], faulty: Sequence[Tensor]) -> list[Tensor]:
+        schema = self.encoder.schema
+        return [_without_faulty(x, faulty) for x in schema.with_joints(dict(zip(schema.labels, predictions))).values()]
 
 
 def _without_faulty(scores: Tensor, faulty: Sequence[Tensor]) -> Tensor:

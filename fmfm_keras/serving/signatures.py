@@ -15,7 +15,7 @@ from fmfm_keras.serving.examples import columns_of
 from fmfm_keras.serving.scoring import Scoring
 from fmfm_keras.tensor import Tensor
 
-CLASSIFY = "classify"
+CLASSIFY, REGRESS = "classify", "regress"
 
 Signature: TypeAlias = "tf.types.experimental.ConcreteFunction"
 
@@ -38,31 +38,31 @@ def safe_names(names: Sequence[str]) -> dict[str, str]:
     return {name: chosen[name] for name in names}
 
 
-def output_names(schema: Schema) -> list[str]:
-    return ["probability"] if isinstance(schema.label, str) else list(schema.labels)
-
-
 def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> dict[str, Signature]:
-    names = safe_names(schema.input_columns)
-    outputs = output_names(schema)
+    names, shapes = safe_names(schema.input_columns), schema.input_shapes
+    records = [tf.TensorSpec([None], tf.string, "inputs")]
 
-    def by_columns(score: Callable[[Raw], list[Tensor]], vectors: Sequence[str]) -> Signature:
+    def by_columns(score: Callable[[Raw], list[Tensor]], once_a_request: Sequence[str]) -> Signature:
         specs = [
-            tf.TensorSpec([None] if column in vectors else [None, None], dtype, names[column])
+            tf.TensorSpec([None, *([] if column in once_a_request else [None]), *shapes[column]], dtype, names[column])
             for column, dtype in schema.input_types.items()
         ]
-        return _traced(lambda *columns: dict(zip(outputs, score(dict(zip(names, columns))))), specs)
+        return _traced(lambda *columns: dict(zip(schema.output_names, score(dict(zip(names, columns))))), specs)
 
     def classify(records: Tensor) -> dict[str, Tensor]:
-        scores, classes = scoring.rows(*columns_of(records, scoring.encoder)), schema.labels
+        scores, classes = scoring.rows(*columns_of(records, scoring.encoder)), schema.output_names
         if isinstance(schema.label, str):
             scores, classes = [1 - scores[0], scores[0]], ("0", "1")
         return {"scores": tf.stack(scores, 1), "classes": tf.tile([classes], [tf.size(records), 1])}
 
-    signatures = {
-        "serving_default": by_columns(scoring.rows, schema.input_columns),
-        CLASSIFY: _traced(classify, [tf.TensorSpec([None], tf.string, "inputs")]),
-    }
+    def regress(records: Tensor) -> dict[str, Tensor]:
+        return {"outputs": scoring.rows(*columns_of(records, scoring.encoder))[0]}
+
+    signatures = {"serving_default": by_columns(scoring.rows, schema.input_columns)}
+    if all(label.is_binary for label in schema.targets):
+        signatures[CLASSIFY] = _traced(classify, records)
+    elif len(schema.labels) == 1:
+        signatures[REGRESS] = _traced(regress, records)
     return signatures | ({"rank": by_columns(scoring.rank, context)} if context else {})
 
 

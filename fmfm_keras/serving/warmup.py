@@ -24,7 +24,8 @@ def write_warmup(signatures: Mapping[str, Signature], path: Path) -> None:
 
 
 def _missing(spec: tf.TensorSpec) -> tf.Tensor:
-    return tf.fill([1, _CANDIDATES][: spec.shape.rank], "" if spec.dtype == tf.string else np.float32("nan"))
+    shape = [1, *(_CANDIDATES if size is None else size for size in spec.shape[1:])]
+    return tf.fill(shape, "" if spec.dtype == tf.string else np.float32("nan"))
 
 
 def _prediction_log(signature: str, inputs: Mapping[str, tf.Tensor]) -> bytes:

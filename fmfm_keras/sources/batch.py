@@ -43,6 +43,9 @@ class Request:
     def folded(self) -> set[str]:
         return set(map(fold, self.names))
 
+    def with_more(self, columns: Sequence[str], conventions: Conventions) -> "Request":
+        return replace(self, columns=tuple(dict.fromkeys((*self.columns, *columns))), conventions=conventions)
+
     def all_optional(self) -> "Request":
         """For a sparse format, whose rows leave out the keys that they lack."""
         return replace(self, columns=(), optional=self.names)
@@ -100,6 +103,14 @@ def _repeated(name: str, origin: str) -> DataError:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The table that a joined column came from: its name, and its `Batch.decimal`."""
+
+    name: str
+    decimal: str | None
+
+
+@dataclass(frozen=True)
 class Batch:
     """Some rows of a source.
 
@@ -113,6 +124,7 @@ class Batch:
         unnamed_width: The number of columns in the file, if they have no names.
         conventions: Those of the request.
         findings: What the source has shown so far.
+        joined: The columns that a join has added, each with its origin.
         clean: Whether the columns have their raw types already.
     """
 
@@ -124,6 +136,7 @@ class Batch:
     unnamed_width: int | None = None
     conventions: Conventions = field(default_factory=Conventions)
     findings: Findings = field(default_factory=Findings)
+    joined: Mapping[str, "Origin"] = field(default_factory=dict)
     clean: bool = False
 
     def __len__(self) -> int:
@@ -158,12 +171,17 @@ def joined_while_small(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _make(batch: Batch) -> tuple[object, ...]:
-    return batch.table.schema, batch.decimal, batch.sparse, batch.unnamed_width, batch.clean
+    return batch.table.schema, batch.decimal, batch.sparse, batch.unnamed_width, batch.joined, batch.clean
 
 
 def _joined(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
+    return replace(batches[0], table=pa.concat_batches([batch.table for batch in batches]), where=places_of(batches))
+
+
+def places_of(batches: Sequence[Batch]) -> Callable[[int], str]:
+    """The `where` of these batches' rows, one after another."""
     starts = np.cumsum([0, *map(len, batches)])
     places = [batch.where for batch in batches]
 
@@ -171,7 +189,7 @@ def _joined(batches: Sequence[Batch]) -> Batch:
         part = int(np.searchsorted(starts, row, "right")) - 1
         return places[part](row - int(starts[part]))
 
-    return replace(batches[0], table=pa.concat_batches([batch.table for batch in batches]), where=where)
+    return where
 
 
 def counted_from(origin: str, first: int) -> Callable[[int], str]:

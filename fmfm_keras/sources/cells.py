@@ -66,13 +66,16 @@ class Column:
     @classmethod
     def of(cls, batch: Batch, name: str) -> "Column":
         array = batch.table.column(name)
+        if origin := batch.joined.get(name):
+            batch = replace(batch, decimal=origin.decimal)
         if pa.types.is_struct(array.type) and [part.name for part in array.type] == _WITH_TEXT_ROWS:
             return cls(array.field(0), name, batch, text_rows=np.asarray(array.field(1), bool))
         return cls(array, name, batch)
 
     def error(self, position: int, message: str) -> DataError:
         row = position if self.rows is None else self.rows[position]
-        return DataError(f'{self.batch.where(int(row))}, column "{self.name}": {message}')
+        joined = f" (joined from {origin.name})" if (origin := self.batch.joined.get(self.name)) else ""
+        return DataError(f'{self.batch.where(int(row))}, column "{self.name}"{joined}: {message}')
 
     def refuse(self, text: pa.DictionaryArray, bad: pa.Array | np.ndarray, message: str) -> None:
         """Raise for the first row whose distinct value is `bad`; `message` follows the value."""

@@ -12,6 +12,7 @@ from fmfm_keras.runtime import tf
 from fmfm_keras.sources import nested
 from fmfm_keras.sources.arrow_types import plain
 from fmfm_keras.sources.batch import BATCH_BYTES, BATCH_ROWS, Batch, Request, fold, numbered
+from fmfm_keras.sources.cells import is_list
 from fmfm_keras.sources.tensors import to_arrow
 
 
@@ -43,14 +44,14 @@ def read(frame: Any, request: Request) -> Iterable[Batch]:
 def _blocks(table: pa.Table) -> Iterator[pa.RecordBatch]:
     for start in range(0, len(table), BATCH_ROWS):
         part = table.slice(start, BATCH_ROWS)
-        rows = 1 + BATCH_BYTES * len(part) // max(_text_bytes(part), 1)  # fewer where the rows are long
+        rows = 1 + BATCH_BYTES * len(part) // max(_bytes_of_long_cells(part), 1)  # fewer where the rows are long
         for block in part.combine_chunks().to_batches(rows):
             yield pa.record_batch([plain(column) for column in block.columns], block.column_names)
 
 
-def _text_bytes(table: pa.Table) -> int:
+def _bytes_of_long_cells(table: pa.Table) -> int:
     kinds = (pa.string(), pa.large_string())
-    return sum(column.nbytes for column in table.columns if column.type in kinds)
+    return sum(column.nbytes for column in table.columns if column.type in kinds or is_list(column.type))
 
 
 def _columns(values: Any, name: str, whole: set[str]) -> Iterable[tuple[str, Any]]:
@@ -76,6 +77,8 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         raise DataError(f'Column "{name}" is one value, not a list of them. Write {{"{name}": [{values!r}]}}.')
     if tf.is_tensor(values):
         return to_arrow(values)
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind == "f":
+        return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel(), from_pandas=True), values.shape[1])
     if isinstance(values, np.ndarray) and values.ndim > 1:
         values = values[:, 0] if values.shape[1:] == (1,) else values.tolist()
     try:

@@ -46,6 +46,20 @@ class Stored:
         return (replace(shell, table=self._spool[i]) for i, shell in enumerate(self._shells))
 
 
+class Combined:
+    """A source that streams `rows`, and adds columns from `others` to them."""
+
+    rows: Source
+    others: Source
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def on_rows(self, rows: Source) -> "Combined":
+        """The same, for other rows."""
+        raise NotImplementedError
+
+
 def read(source: Source, request: Request) -> Iterator[Batch]:
     """The rows of `source` in order, in batches that are never empty."""
     runtime.require_tensorflow()
@@ -62,6 +76,8 @@ def name_of(source: Source) -> str:
     """What an error calls the source."""
     if isinstance(source, Stored):
         return source.name
+    if isinstance(source, Combined):
+        return f"{name_of(source.rows)} joined with {name_of(source.others)}"
     if isinstance(source, list | tuple) and source:
         return ", ".join(map(name_of, source[:3])) + (" and others" if len(source) > 3 else "")
     if isinstance(source, File):
@@ -82,8 +98,15 @@ def not_empty(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
 
 def version_of(source: Source) -> list[tuple[str, int, int]]:
     """The names, sizes and times of a source's files, which change when the files do."""
-    files = (part.info for part in parts_of(source) if isinstance(part, File))
-    return [(info.path, info.size, info.mtime_ns) for info in files]
+    return [(file.info.path, file.info.size, file.info.mtime_ns) for file in files_of(source)]
+
+
+def files_of(source: Source) -> Iterator[File]:
+    for part in parts_of(source):
+        if isinstance(part, Combined):
+            yield from files_of([part.rows, part.others])
+        elif isinstance(part, File):
+            yield part
 
 
 def given_parts(source: Source) -> Iterator[Source]:
@@ -145,6 +168,8 @@ def _read_part(part: Source, request: Request) -> Iterable[Batch]:
         return (_selected(batch, request) for batch in part)
     if isinstance(part, File):
         return _read_file(part, request)
+    if isinstance(part, Combined):
+        return part.batches(request)
     if isinstance(part, tf.data.Dataset):
         return tensors.read(part, request)
     if frames.accepts(part):

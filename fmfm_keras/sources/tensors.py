@@ -72,3 +72,12 @@ def to_numbers(text: Tensor) -> Tensor:
     """Strings as float32, with NaN for those that are no number. TensorFlow's own op would fail the whole batch."""
     is_number = tf.strings.regex_full_match(text, _NUMBER) & (tf.strings.length(text) < 32)
     return tf.cast(tf.strings.to_number(tf.where(is_number, text, "nan"), tf.float64), tf.float32)
+
+
+def raw_tensor(column: pa.Array) -> Tensor:
+    """A column in its raw type, as a server takes it: `[rows]` strings or floats, or `[rows, size]` for vectors."""
+    if pa.types.is_dictionary(column.type):
+        return tf.gather(to_tensor(column.dictionary), column.indices.to_numpy())
+    if pa.types.is_fixed_size_list(column.type):
+        return tf.constant(column.flatten().to_numpy().reshape(-1, column.type.list_size))
+    return tf.constant(column.to_numpy())

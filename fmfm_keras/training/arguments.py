@@ -11,12 +11,17 @@ import keras
 
 from fmfm_keras import models
 from fmfm_keras.data.pipeline import check_positive
-from fmfm_keras.features import Field, Schema, encoder_of, holder_of
+from fmfm_keras.features import Field, Label, Schema, encoder_of, holder_of
+from fmfm_keras.features.changing import changed_to, with_changes
+from fmfm_keras.features.labels import Labels, as_labels
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.measures import check_rates
+from fmfm_keras.scoring.scored import check_sampled_label
 from fmfm_keras.sources import Source
+from fmfm_keras.training.pretrained import Pretrained
+from fmfm_keras.training.validation import Monitor
 
 AUTO = "auto"
 
@@ -30,7 +35,7 @@ class Arguments:
     """
 
     source: Source
-    label: str | Sequence[str] | None
+    label: Labels | None
     valid: Source | None
     model: str | keras.Model | None
     schema: Schema | None
@@ -51,6 +56,8 @@ class Arguments:
     valid_sampled_rate: float | None
     warm_start: keras.Model | None
     max_absent: int | None
+    pretrained: Pretrained
+    freeze: bool | Sequence[str]
     strategy: tf.distribute.Strategy
     seed: int
     verbose: bool
@@ -59,11 +66,14 @@ class Arguments:
     def __post_init__(self) -> None:
         counts = {"patience": self.patience, "batch_size": self.batch_size}
         check_positive(**{name: count for name, count in counts.items() if count is not None})
-        if self.monitor not in ("auc", "log_loss") or (self.epochs or 0) < 0 or self.seed < 0:
-            raise ValueError('monitor must be "auc" or "log_loss", and epochs and seed 0 or more.')
+        if (self.epochs or 0) < 0 or self.seed < 0:
+            raise ValueError(f"epochs and seed must be 0 or more, got {self.epochs} and {self.seed}.")
+        if not set(self.frozen) <= set(self.pretrained) or (self.freeze is True and not self.pretrained):
+            raise ValueError(f"freeze takes True or some of the fields in pretrained=, {list(self.pretrained)}.")
         self._check_model()
         self._check_sampling()
         self._check_schema()
+        self._check_labels()
         self._check_time()
 
     def is_out_of_time(self) -> bool:
@@ -90,7 +100,32 @@ class Arguments:
     @property
     def known_schema(self) -> Schema | None:
         """The schema that was given or that comes with the model. None if it is to be inferred."""
-        return encoder_of(self.starting_model).schema if self.starting_model else self.schema
+        if self.starting_model is None:
+            return self.schema
+        schema = encoder_of(self.starting_model).schema
+        if self.warm_start is None:
+            return schema
+        return changed_to(schema, self.schema) if self.schema else with_changes(schema, self.overrides, self.ignore)
+
+    @property
+    def labels(self) -> tuple[Label, ...]:
+        return schema.targets if (schema := self.known_schema) else as_labels(self.label or ())
+
+    @property
+    def has_one_binary_label(self) -> bool:
+        return len(self.labels) == 1 and self.labels[0].is_binary
+
+    @property
+    def frozen(self) -> list[str]:
+        if isinstance(self.freeze, bool):
+            return list(self.pretrained) if self.freeze else []
+        return [self.freeze] if isinstance(self.freeze, str) else list(self.freeze)
+
+    @property
+    def other_columns(self) -> list[str]:
+        """Those that the source must have, besides the schema's. A misspelt name in `ignore` would drop nothing."""
+        fields = [field.name for field in schema.fields] if (schema := self.known_schema) else self.ignore
+        return [name for name in (self.time_column, *self.ignore) if name and (name == self.time or name not in fields)]
 
     @property
     def time_column(self) -> str | None:
@@ -177,16 +212,23 @@ class Arguments:
 
     def _check_schema(self) -> None:
         schema = self.known_schema
-        labels = (self.label,) if isinstance(self.label, str) else tuple(self.label or ())
         if schema is None and self.label is None:
             raise ValueError('Name the label column, as in fk.train("clicks.csv", label="click"), or pass schema=.')
-        if self.kept_rate != 1 and len(schema.labels if schema else labels) > 1:
-            raise ValueError("With several labels there is no one class of negative rows. Use row weights instead.")
         if schema is None:
             return
-        if self.schema is not None and self.schema != schema:
+        if self.own_model and self.schema is not None and self.schema != schema:
             raise ValueError("The model brings its own schema, and this one differs. Leave out schema=.")
-        if self.overrides or self.ignore or self.weight:
+        may_change_fields = self.warm_start is not None and self.schema is None
+        if ((self.overrides or self.ignore) and not may_change_fields) or self.weight not in (None, schema.weight):
             raise ValueError("overrides, ignore and weight are for an inferred schema. Use schema.override(...).")
-        if self.label is not None and labels != schema.labels:
-            raise ValueError(f"The schema's label is {schema.label!r}, not {self.label!r}. Leave out label=.")
+        by_name = tuple(map(Label.of, schema.labels))
+        if self.label is not None and as_labels(self.label) not in (schema.targets, by_name):
+            raise ValueError(
+                f"The schema's label is {schema.to_dict()['label']!r}, not {self.label!r}. Leave out label=."
+            )
+
+    def _check_labels(self) -> None:
+        Monitor.of(self.monitor, self.labels)
+        check_sampled_label(self.labels, min(self.kept_rate, self.valid_kept_rate))
+        if self.memory and not self.has_one_binary_label:
+            raise ValueError("The memory of pairs counts the clicks of one binary label. Leave out memory=.")

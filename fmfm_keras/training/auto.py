@@ -8,13 +8,14 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults
-from fmfm_keras.features import holder_of
+from fmfm_keras.features import Label, encoder_of, holder_of
 from fmfm_keras.models.blending import blend
 from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.preparing import PreparedData
 from fmfm_keras.training.recentring import recentre
 from fmfm_keras.training.running import Trained
+from fmfm_keras.training.validation import Monitor, Validation, mean_quality
 
 TrainOne = Callable[[Arguments], tuple[Trained, PreparedData]]
 
@@ -22,15 +23,16 @@ TrainOne = Callable[[Arguments], tuple[Trained, PreparedData]]
 class _StopLoser(keras.callbacks.Callback):
     """Stops a candidate that is clearly behind the best so far, and has all but stopped catching up."""
 
-    def __init__(self, leader_auc: float) -> None:
+    def __init__(self, leader: float, labels: Sequence[Label]) -> None:
         super().__init__()
-        self._leader_auc, self._aucs, self.has_stopped = leader_auc, list[float](), False
+        self._leader, self._labels, self._qualities, self.has_stopped = leader, labels, list[float](), False
 
     def on_test_end(self, logs: dict[str, float]) -> None:
-        self._aucs.append(logs["auc"])
-        if len(self._aucs) > defaults.PACE_CHECKS:
-            pace = max(self._aucs[-1] - self._aucs[-1 - defaults.PACE_CHECKS], 0) / defaults.PACE_CHECKS
-            if max(self._aucs) + defaults.CATCH_UP_CHECKS * pace < self._leader_auc - defaults.LOSING_MARGIN:
+        qualities = self._qualities
+        qualities.append(mean_quality(logs, self._labels))
+        if len(qualities) > defaults.PACE_CHECKS:
+            pace = max(qualities[-1] - qualities[-1 - defaults.PACE_CHECKS], 0) / defaults.PACE_CHECKS
+            if max(qualities) + defaults.CATCH_UP_CHECKS * pace < self._leader - defaults.LOSING_MARGIN:
                 self.model.stop_training = self.has_stopped = True
 
 
@@ -51,7 +53,11 @@ def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Train
     for name in defaults.CANDIDATES:
         if candidates and arguments.is_out_of_time():
             break
-        stopper = _StopLoser(max((_measures([each], arguments)["auc"] for each in candidates), default=0.0))
+        labels = Monitor.of(arguments.monitor, arguments.labels).labels
+        leader = max(
+            (mean_quality(_validated([each], arguments).measures, labels) for each in candidates), default=-np.inf
+        )
+        stopper = _StopLoser(leader, labels)
         if arguments.verbose:
             print(f"Trying {name}.", flush=True)
         callbacks = [*arguments.callbacks, stopper]
@@ -71,7 +77,8 @@ def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Train
     if arguments.verbose:
         for row in tried:
             ending = ", stopped as a loser" if row["stopped"] else ""
-            print(f"{row['model']}: AUC {row['auc']:.4f}, log loss {row['log_loss']:.4f}{ending}")
+            shown = ", ".join(f"{name} {value:.4f}" for name, value in row.items() if isinstance(value, float))
+            print(f"{row['model']}: {shown}{ending}")
         print(reason, flush=True)
     return chosen, data
 
@@ -80,30 +87,29 @@ def _chosen(candidates: Sequence[_Candidate], arguments: Arguments) -> tuple[Seq
     """Each choice must clearly beat the simpler ones: the first candidate, another, then ever larger blends."""
 
     def score(members: Sequence[_Candidate]) -> float:
-        measures = _measures(members, arguments)
-        return measures["auc"] if arguments.monitor == "auc" else -measures["log_loss"]
+        return _validated(members, arguments).score
 
     chosen: Sequence[_Candidate] = candidates[:1]
     reason = f"Chose {chosen[0].name}, the simplest, since nothing was clearly better in validation."
     for size in range(1, len(candidates) + 1):
         best = max(itertools.combinations(candidates, size), key=score)
         if (gain := score(best) - score(chosen)) >= defaults.CLEAR_GAIN:
-            measure = "AUC" if arguments.monitor == "auc" else "log loss"
-            chosen, reason = (
-                best,
-                f"Chose {_name(best)}: its {measure} is {gain:.4f} better than that of {_name(chosen)}.",
-            )
+            reason = f"Chose {_name(best)}: its validation score is {gain:.4f} better than that of {_name(chosen)}."
+            chosen = best
     if untried := defaults.CANDIDATES[len(candidates) :]:
         reason += f" No time was left for {', '.join(untried)}."
     return chosen, reason
 
 
-def _measures(members: Sequence[_Candidate], arguments: Arguments) -> dict[str, float]:
-    """In validation, of the mean of their logits."""
-    (label,) = members[0].scored.labels
-    logits = np.mean([each.scored.logits()[label] for each in members], axis=0)
-    blended = replace(members[0].scored, probabilities={label: 1 / (1 + np.exp(-logits))})
-    return blended.measures(arguments.valid_kept_rate)[label]
+def _validated(members: Sequence[_Candidate], arguments: Arguments) -> Validation:
+    """Of the mean of their logits."""
+    first, logits = members[0].scored, [each.scored.logits() for each in members]
+    predictions = {}
+    for label in first.schema.targets:
+        mean = np.mean([own[label.name] for own in logits], axis=0)
+        predictions[label.name] = 1 / (1 + np.exp(-mean)) if label.is_probability else mean
+    encoder = encoder_of(members[0].trained.model)
+    return Validation.of(replace(first, predictions=predictions), encoder, arguments.monitor, arguments.valid_kept_rate)
 
 
 def _name(members: Sequence[_Candidate]) -> str:
@@ -111,5 +117,5 @@ def _name(members: Sequence[_Candidate]) -> str:
 
 
 def _report(members: Sequence[_Candidate], arguments: Arguments) -> dict[str, object]:
-    measures, was_stopped = _measures(members, arguments), len(members) == 1 and members[0].was_stopped
-    return {"model": _name(members), "auc": measures["auc"], "log_loss": measures["log_loss"], "stopped": was_stopped}
+    was_stopped = len(members) == 1 and members[0].was_stopped
+    return {"model": _name(members), **_validated(members, arguments).measures, "stopped": was_stopped}

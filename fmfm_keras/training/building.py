@@ -9,17 +9,18 @@ from dataclasses import replace
 
 import keras
 
-from fmfm_keras import defaults, layers, models
+from fmfm_keras import defaults, models
 from fmfm_keras.features import encoder_of
 from fmfm_keras.layers._shared.abilities import abilities_of
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.click_model import ClickModel
-from fmfm_keras.models.wiring import by_label
+from fmfm_keras.models.wiring import by_label, heads_of
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.callbacks import Prune
-from fmfm_keras.training.losses import SampledCrossentropy
+from fmfm_keras.training.losses import losses_for
 from fmfm_keras.training.optimizers import LazyAdam
 from fmfm_keras.training.preparing import PreparedData
+from fmfm_keras.training.pretrained import fitting_dims, start_from
 from fmfm_keras.training.settings import Settings, recipe_of
 from fmfm_keras.training.warm_start import carried_over
 
@@ -39,13 +40,21 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def build_model(arguments: Arguments, data: PreparedData) -> keras.Model:
-    if arguments.own_model:
-        return arguments.own_model
-    if arguments.warm_start:
-        return carried_over(arguments.warm_start, data.encoder)
-    model = models.BUILDERS[str(arguments.builder_name)](data.encoder, **arguments.builder_options)
-    for head in walk(model, layers.ClickProbability):  # its bias began at the click rate of the kept rows
-        head.bias.assign(head.bias + math.log(arguments.kept_rate))
+    model = arguments.own_model or (
+        carried_over(arguments.warm_start, data.encoder) if arguments.warm_start else _new_model(arguments, data)
+    )
+    start_from(model, arguments.pretrained, arguments.frozen)
+    return model
+
+
+def _new_model(arguments: Arguments, data: PreparedData) -> keras.Model:
+    builder, options = models.BUILDERS[str(arguments.builder_name)], arguments.builder_options
+    model = builder(data.encoder, **options)
+    if "embedding_dim" not in options and (dims := fitting_dims(model, arguments.pretrained)):
+        del model
+        model = builder(data.encoder, dims, **options)
+    first_head = heads_of(model)[data.encoder.schema.labels[0]]  # its bias began at the click rate of the kept rows
+    first_head.bias.assign(first_head.bias + math.log(arguments.kept_rate))
     return model
 
 
@@ -76,8 +85,8 @@ def _has_default_penalty(arguments: Arguments) -> bool:
 
 
 def _remembers_pairs(arguments: Arguments) -> bool:
-    if arguments.memory is not None:
-        return arguments.memory
+    if arguments.memory is not None or not arguments.has_one_binary_label:
+        return bool(arguments.memory)
     record = arguments.earlier_record
     return arguments.builder_name == "fmfm" or bool(record and record.settings.get("remembers_pairs"))
 
@@ -107,13 +116,18 @@ def pruning_callbacks(arguments: Arguments, settings: Settings) -> list[Prune]:
 
 def compiled(model: keras.Model, settings: Settings, kept_rate: float) -> keras.Model:
     """The model if the user compiled it. Else a compiled twin on the same layers, so that it saves no optimizer."""
-    outputs, label = by_label(model, model.output), encoder_of(model).schema.label
-    trainee = model
-    if settings.learning_rate is not None:
-        trainee = ClickModel.like(model, model.input, outputs[label] if isinstance(label, str) else outputs)
-        loss = SampledCrossentropy(kept_rate)
-        optimizer = LazyAdam(
-            settings.learning_rate, dense_share=settings.dense_share, table_momentum=settings.table_momentum
-        )
-        trainee.compile(optimizer, loss if isinstance(label, str) else dict.fromkeys(outputs, loss), jit_compile=False)
+    outputs, encoder = by_label(model, model.output), encoder_of(model)
+    if settings.learning_rate is None:
+        return model
+    optimizer = LazyAdam(
+        settings.learning_rate, dense_share=settings.dense_share, table_momentum=settings.table_momentum
+    )
+    losses, schema = losses_for(encoder, kept_rate), encoder.schema
+    if isinstance(schema.label, str):
+        trainee = ClickModel.like(model, model.input, outputs[schema.label])
+        trainee.compile(optimizer, losses[schema.label], jit_compile=False)
+    else:
+        trainee = ClickModel.like(model, model.input, outputs)
+        weights = {label.name: label.loss_weight for label in schema.targets} if len(outputs) > 1 else None
+        trainee.compile(optimizer, losses, loss_weights=weights, jit_compile=False)
     return trainee

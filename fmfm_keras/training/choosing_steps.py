@@ -29,15 +29,15 @@ def stepper_for(model: keras.Model, arguments: Arguments, settings: Settings, ro
     parts = ffm_structure(model) if layers and settings.learning_rate is not None else None
     if parts and len(model.trainable_weights) == len(model.weights) == len(layers) + 1:
         require_room(model, TABLE_COPIES - 2)  # it keeps no moments
-        return FFMStepper(model, parts, batch_size, arguments.seed, settings.ffm_rate_ratio)
+        return FFMStepper(model, parts, batch_size, arguments.seed, settings.ffm_rate_ratio, arguments.kept_rate)
     require_room(model)
     if not model.optimizer.built:
         with arguments.strategy.scope():
             model.optimizer.build(model.trainable_weights)
     if layers:
         with contextlib.suppress(NotSeparable):
-            return KernelStepper(model, layers, batch_size, arguments.seed)
-    return PlainStepper(model, arguments.strategy, batch_size)
+            return KernelStepper(model, layers, batch_size, arguments.seed, arguments.kept_rate)
+    return PlainStepper(model, arguments.strategy, batch_size, arguments.kept_rate)
 
 
 def _is_distributed(strategy: tf.distribute.Strategy) -> bool:

@@ -127,8 +127,8 @@ class Split:
                 held = np.where(np.isin(hashes, self._drawn_by_row), held, self._is_held_whole(hashes))
             if self._moments:
                 held = (self._moments[number] >= rule.held_from).astype(np.float64)
-            is_click = batch.table[self._schema.labels[0]].to_numpy() > 0
-            yield batch, held, is_click | (draws[:, 1] < rule.negative_rate), hashes
+            is_negative = batch.table[self._schema.labels[0]].to_numpy() == 0
+            yield batch, held, ~is_negative | (draws[:, 1] < rule.negative_rate), hashes
 
     def _is_held_whole(self, hashes: np.ndarray) -> np.ndarray:
         positions = self._positions(hashes)

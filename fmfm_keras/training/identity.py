@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 import keras
 import numpy as np
 
+from fmfm_keras.features.labels import as_labels
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.callbacks import Prune
@@ -28,7 +29,7 @@ def identity_of(arguments: Arguments) -> Identity:
     identity = {
         "the schema": [
             schema.to_dict() | {"format_version": None} if schema else None,
-            arguments.label,
+            [label.stored() for label in as_labels(arguments.label)] if arguments.label else None,
             [field.to_dict() for field in arguments.overrides],
             arguments.ignore,
             arguments.weight,
@@ -37,6 +38,9 @@ def identity_of(arguments: Arguments) -> Identity:
         "the model": _settings_of(_own_layers(own)) if own else [arguments.builder_name, arguments.builder_options],
         _WEIGHTS: digest,
         _OPTIMIZER: _settings_of([own.optimizer, own.loss]) if own and own.compiled else arguments.learning_rate,
+        "pretrained": [
+            [field, given.digest(), field in arguments.frozen] for field, given in arguments.pretrained.items()
+        ],
         "batch_size": arguments.batch_size,
         "monitor": arguments.monitor,
         "seed": arguments.seed,

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.data.pipeline import example_spec, label_of
 from fmfm_keras.features import holder_of
 from fmfm_keras.kernels.dense import DenseGraph, NotSeparable, WithRows
 from fmfm_keras.kernels.items import Items
@@ -29,7 +28,7 @@ _STEPS_OF_A_LONG_EPOCH = 16
 @dataclass(frozen=True)
 class PreparedBatch:
     items: Items
-    targets: list[Tensor]  # each label, then the rows' weights
+    targets: list[Tensor]  # each label, then the weights
 
 
 class StepperOnKernels(Stepper):
@@ -41,15 +40,14 @@ class StepperOnKernels(Stepper):
     is_on_kernels = True
     memory: VariableMemory
 
-    def __init__(self, model: keras.Model, batch_size: int, seed: int) -> None:
-        super().__init__(model, batch_size)
+    def __init__(self, model: keras.Model, batch_size: int, seed: int, kept_rate: float) -> None:
+        super().__init__(model, batch_size, kept_rate)
         self._seed, self._unknown_rate = seed, holder_of(model).unknown_rate
         self._steps_taken: int | None = None  # None while a callback or a checkpoint may change the optimizer
         self._epoch_steps, self._epoch_loss = 0, 0.0
 
     def prepare(self, table: pa.RecordBatch) -> PreparedBatch:
-        table, weights = self._filled(table)
-        targets = keras.tree.flatten((label_of(table, self.encoder), weights))
+        table, targets = self._filled(table)
         return PreparedBatch(Items.of(table, self.encoder.layout), [tf.constant(part) for part in targets])
 
     @property
@@ -93,14 +91,16 @@ class KernelStepper(StepperOnKernels):
         NotSeparable: If it turns out that the kernels cannot serve them.
     """
 
-    def __init__(self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, seed: int) -> None:
-        super().__init__(model, batch_size, seed)
+    def __init__(
+        self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, seed: int, kept_rate: float = 1.0
+    ) -> None:
+        super().__init__(model, batch_size, seed, kept_rate)
         tables = [table for layer in layers for table in layer.tables]
         first, second = zip(*map(model.optimizer.moments_of, tables))
         self._tables = TableTrainer(layers, [*first, *second], seed)
         self.memory = self._tables.memory
         self.memory.make_fast()
-        self._target_specs = example_spec(self.encoder)[1:]
+        self._target_specs = self.targets.specs()
         specs = [tf.TensorSpec((batch_size, *spec.shape[1:])) for spec in keras.tree.flatten(self._target_specs)]
         self._metric_names: list[str] = []
         dense_half = tf.autograph.experimental.do_not_convert(self._dense_half)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from fmfm_keras.errors import warn
 from fmfm_keras.features import Schema
 from fmfm_keras.scoring.measures import auc
-from fmfm_keras.sources import Stored
+from fmfm_keras.sources import Batch, Stored
 from fmfm_keras.sources.sampling import without_dictionaries
 
 _ROWS_OF_EACH_CLASS = 4_000
@@ -21,14 +21,15 @@ _SEED = 740_129_563  # not a common one: data that was drawn with the same seed 
 
 def warn_of_leaks(schema: Schema, rows: Stored, hashes: Callable[[], Iterator[np.ndarray]] | None) -> None:
     """Rates from one half of a sample score the other. With `hashes`, the copies of an example stay in one half."""
+    fields = [field for field in schema.fields if field.columns and not field.vector_size]
     if len(schema.fields) < 2:  # there is nothing else to learn from
         return
-    for label in schema.labels:
+    for label in (target.name for target in schema.targets if target.is_binary):
         table, is_first_half = _balanced_sample(rows, label, hashes and hashes())
         clicks = table[label].to_numpy() > 0
         if np.bincount(2 * clicks + is_first_half, minlength=4).min() < _FEWEST_OF_EACH_CLASS:
             continue
-        for field in schema.fields:
+        for field in fields:
             if sign := _sign_of_leak(table[field.name].combine_chunks(), clicks, is_first_half):
                 warn(
                     f'The column "{field.name}" alone gives the label "{label}" away: {sign}. If it is known only '
@@ -37,14 +38,19 @@ def warn_of_leaks(schema: Schema, rows: Stored, hashes: Callable[[], Iterator[np
 
 
 def _balanced_sample(rows: Stored, label: str, hashes: Iterator[np.ndarray] | None) -> tuple[pa.Table, np.ndarray]:
-    clicks = sum(int(batch.table[label].to_numpy().sum()) for batch in rows)
-    chances = _ROWS_OF_EACH_CLASS / np.maximum([rows.rows - clicks, clicks], 1)
+    counts = sum(np.bincount(_classes(batch, label), minlength=3) for batch in rows)
+    chances = _ROWS_OF_EACH_CLASS / np.maximum(counts, 1) * [1, 1, 0]
     random, tables, halves = np.random.default_rng(_SEED), [], []
     for batch in rows:
-        taken = np.flatnonzero(random.random(len(batch)) < chances[batch.table[label].to_numpy().astype(int)])
+        taken = np.flatnonzero(random.random(len(batch)) < chances[_classes(batch, label)])
         tables.append(without_dictionaries(batch.table.take(taken)))
         halves.append(random.random(len(taken)) < 0.5 if hashes is None else next(hashes)[taken] >> np.uint64(63) > 0)
     return pa.Table.from_batches(tables), np.concatenate(halves)
+
+
+def _classes(batch: Batch, label: str) -> np.ndarray:
+    """0, 1, or 2 for a missing label."""
+    return np.nan_to_num(batch.table[label].to_numpy(), nan=2).astype(int)
 
 
 def _sign_of_leak(column: pa.Array, clicks: np.ndarray, is_first_half: np.ndarray) -> str | None:

@@ -9,7 +9,6 @@ from typing import Any
 import keras
 from tqdm.auto import tqdm
 
-from fmfm_keras.scoring.measures import constant_log_loss
 from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.sources.ahead import ahead
 from fmfm_keras.training.arguments import Arguments
@@ -20,6 +19,7 @@ from fmfm_keras.training.preparing import PreparedData
 from fmfm_keras.training.selection import Progress, Selection
 from fmfm_keras.training.settings import Settings
 from fmfm_keras.training.steps import Stepper
+from fmfm_keras.training.validation import Validation
 
 _BATCHES_AHEAD = 8
 
@@ -42,7 +42,9 @@ def _shown(logs: dict[str, float]) -> dict[str, str]:
 def _maximizing_auc(callbacks: Sequence[keras.callbacks.Callback]) -> Iterator[None]:
     """Keras looks for a measure's direction among the compiled metrics, and our AUC is not one of those."""
     undecided = [
-        c for c in callbacks if str(getattr(c, "monitor", "")).endswith("auc") and getattr(c, "mode", None) == "auto"
+        c
+        for c in callbacks
+        if str(getattr(c, "monitor", "")).endswith(("auc", "r2")) and getattr(c, "mode", None) == "auto"
     ]
     for callback in undecided:
         callback.mode = "max"
@@ -192,30 +194,19 @@ class Loop:
         with self.selection.averaged(restart=not settled):
             self.callbacks.on_test_begin()
             scored = Scored.of(self.model, self.valid.chunks(), on_kernels=self.stepper.is_on_kernels)
-            measures = scored.measures(self.valid_kept_rate, ties_close_ones=True)
-            progress.constant_loss = sum(
-                constant_log_loss(labels, scored.weights_for(name, self.valid_kept_rate))
-                for name, labels in scored.labels.items()
-            )
-            logs = {
-                "_".join(["val", *([label] if len(measures) > 1 else []), name]): part[name]
-                for label, part in measures.items()
-                for name in ("auc", "log_loss")
-            }
-            logs["val_loss"] = sum(part["log_loss"] for part in measures.values())
-            self._require_finite(logs["val_loss"])
-            self.callbacks.on_test_end({name.removeprefix("val_"): value for name, value in logs.items()})
-            if settled:
-                auc = sum(part["auc"] for part in measures.values()) / len(measures)
-                score = auc if settings.monitor == "auc" else -logs["val_loss"]
-                if self.selection.judge(score, logs["val_loss"], progress) and self.checkpoint:
-                    self.checkpoint.save_best()
+            found = Validation.of(scored, self.stepper.encoder, settings.monitor, self.valid_kept_rate)
+            progress.constant_loss = found.constant_loss
+            self._require_finite(found.loss)
+            logs = found.measures | {"loss": found.loss}
+            self.callbacks.on_test_end(logs)
+            if settled and self.selection.judge(found.score, found.loss, progress) and self.checkpoint:
+                self.checkpoint.save_best()
         if progress.stale_checks and settings.learning_rate is not None:
             optimizer = self.model.optimizer
             optimizer.learning_rate = optimizer.learning_rate * settings.rules.learning_rate_decay
             progress.stalls += 1
         progress.done = progress.stale_checks >= settings.patience
-        return logs
+        return {f"val_{name}": value for name, value in logs.items()}
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):

@@ -8,7 +8,8 @@ import keras
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.data.pipeline import example_of, example_spec
+from fmfm_keras.data import encoded
+from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.layers._shared.scopes import penalty_times
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -21,12 +22,14 @@ class PlainStepper(Stepper):
     So each row is seen once an epoch, whatever the sizes of the files, and no worker runs out before another.
     """
 
-    def __init__(self, model: keras.Model, strategy: tf.distribute.Strategy, batch_size: int) -> None:
+    def __init__(
+        self, model: keras.Model, strategy: tf.distribute.Strategy, batch_size: int, kept_rate: float = 1.0
+    ) -> None:
         self._rows_per_replica = -(-batch_size // strategy.num_replicas_in_sync)
-        super().__init__(model, self._rows_per_replica * strategy.num_replicas_in_sync)
+        super().__init__(model, self._rows_per_replica * strategy.num_replicas_in_sync, kept_rate)
         self._strategy, self._replicas = strategy, local_replicas(strategy)
         self.is_chief = 0 in self._replicas
-        specs = [example_spec(self.encoder)] * len(self._replicas)
+        specs = [(feature_spec(self.encoder.layout), *self.targets.specs())] * len(self._replicas)
 
         def on_replica(penalty_factor: Tensor, data: Any) -> dict[str, Tensor]:
             with penalty_times(penalty_factor):
@@ -43,13 +46,13 @@ class PlainStepper(Stepper):
         self._step = graph.get_concrete_function(tf.TensorSpec(()), *signature)
 
     def prepare(self, table: pa.RecordBatch) -> list[Tensor]:
-        table, weights = self._filled(table)
-        arrays = keras.tree.flatten(example_of(table, self.encoder, parts=2))
+        table, targets = self._filled(table)
+        arrays = keras.tree.flatten(encoded.features_of(table, self.encoder.layout))
         shares = [
             slice(replica * self._rows_per_replica, (replica + 1) * self._rows_per_replica)
             for replica in self._replicas
         ]
-        return [tf.convert_to_tensor(array[share]) for share in shares for array in (*arrays, weights)]
+        return [tf.convert_to_tensor(array[share]) for share in shares for array in (*arrays, *targets)]
 
     def step(self, prepared: list[Tensor], penalty_factor: float) -> dict[str, float]:
         return {

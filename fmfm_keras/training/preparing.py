@@ -1,10 +1,8 @@
 """The first step of a run: its schema, its encoder, and its training and validation rows, from one parse."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from fmfm_keras import defaults, sources
 from fmfm_keras.data.store import RowStore
@@ -12,12 +10,14 @@ from fmfm_keras.errors import DataError, warn
 from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.features.drift import warn_of_drift
 from fmfm_keras.features.record import SeenRows
-from fmfm_keras.sources import Batch, Conventions, Source, Stored
+from fmfm_keras.sources import Conventions, Source, Stored
 from fmfm_keras.training import format_1
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.holdout import Split, SplitRule
+from fmfm_keras.training.labelled import lacking_values, require_varied_labels, with_some_label
 from fmfm_keras.training.latest import Moments
 from fmfm_keras.training.leaks import warn_of_leaks
+from fmfm_keras.training.pretrained import with_pretrained_tokens
 from fmfm_keras.training.repeats import Repeats
 
 _WIDER_HOLDOUTS = (2, 4)  # times the usual share, where that holds no click
@@ -59,23 +59,24 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
     if schema is None:
         source, schema = _parse_and_infer(arguments, conventions)
         schema = format_1.schema_as_then(schema) if resumed.splits_as_format_1 else schema
-    rows = _stored(schema, source, conventions, extra=arguments.time_column)
+    rows = _stored(schema, source, conventions, arguments.other_columns)
     del source  # and with it the copy that inference parsed
     learned = conventions.learned_from(next(iter(rows)).findings)
     valid = None if arguments.valid is None else _stored(schema, arguments.valid, learned)
     repeats = Repeats(schema, rows)
     split = _split(arguments, rows, schema, repeats, resumed)
     validation = split.held_out if valid is None else valid.__iter__
-    _require_both_classes(schema, split.training(), f"the training data ({rows.name})")
-    _require_both_classes(schema, validation(), valid.name if valid else "the held-out rows (pass valid= or more rows)")
+    require_varied_labels(schema, split.training(), f"the training data ({rows.name})")
+    require_varied_labels(schema, validation(), valid.name if valid else "the held-out rows (pass valid= or more rows)")
 
     warn_of_leaks(schema, rows, None if repeats.are_natural(None, 0.5) else repeats.hashes)
     if earlier:
-        warn_of_drift(earlier, rows)
+        warn_of_drift(earlier, rows, [field for field in earlier.schema.fields if field in schema.fields])
     if encoder is None:
         max_absent = defaults.MAX_ABSENT if arguments.max_absent is None else arguments.max_absent
         learned_from = itertools.chain(split.training(), split.latest() if split.rule.time else ())
         encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions)
+        encoder = with_pretrained_tokens(encoder, arguments.pretrained)
     if valid:
         warn_of_drift(encoder, valid)
     training, held = RowStore(encoder, split.training(), arguments.seed), RowStore(encoder, validation(), seed=None)
@@ -94,8 +95,9 @@ def _parse_and_infer(arguments: Arguments, conventions: Conventions) -> tuple[St
     return parsed, schema
 
 
-def _stored(schema: Schema, source: Source, conventions: Conventions, extra: str | None = None) -> Stored:
-    return Stored(sources.not_empty(schema.read(source, extra=extra, conventions=conventions), source), source)
+def _stored(schema: Schema, source: Source, conventions: Conventions, extra: Sequence[str] = ()) -> Stored:
+    batches = sources.not_empty(schema.read(source, extra=extra, conventions=conventions), source)
+    return Stored(with_some_label(schema, batches, source), source)
 
 
 def _split(arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats, resumed: Preparation) -> Split:
@@ -121,7 +123,7 @@ def _split(arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats,
     wider = [replace(rule, held_share=times * share) for times in _WIDER_HOLDOUTS]
     for candidate in [rule, *wider, *(replace(each, avoids_seen=False) for each in (rule, *wider))]:
         split = Split(rows, schema, repeats, candidate, seen)
-        if not share or _lacking_class(schema, split.held_out()) is None:
+        if not share or lacking_values(schema, split.held_out()) is None:
             break
     else:
         return Split(rows, schema, repeats, rule, seen)
@@ -143,7 +145,7 @@ def _split_by_time(
         if (held_from := moments.start_of_latest(wider * share)) is not None:
             rule = SplitRule(arguments.seed, share, arguments.negative_rate, True, time=time, held_from=held_from)
             split = Split(rows, schema, repeats, rule, seen, moments)
-            if not any(_lacking_class(schema, part) for part in (split.held_out(), split.training())):
+            if not any(lacking_values(schema, part) for part in (split.held_out(), split.training())):
                 return split
     if is_default:
         return None
@@ -151,25 +153,3 @@ def _split_by_time(
         f'"{time}" marks off no latest rows to validate on: they must be at most half of all, and hold both clicks and '
         "other rows. Name a finer column, or leave out time=."
     )
-
-
-def _lacking_class(schema: Schema, batches: Iterator[Batch]) -> tuple[str, int] | None:
-    """A label, and the class that none of the rows has, if there is one. Rows of weight 0 do not count."""
-    lacking = {(name, label) for name in schema.labels for label in (0, 1)}
-    for batch in batches:
-        counts = batch.table[schema.weight].to_numpy() > 0 if schema.weight else slice(None)
-        lacking -= {
-            (name, label) for name in schema.labels for label in np.unique(batch.table[name].to_numpy()[counts])
-        }
-        if not lacking:
-            return None
-    return min(lacking)
-
-
-def _require_both_classes(schema: Schema, batches: Iterator[Batch], origin: str) -> None:
-    if lacking := _lacking_class(schema, batches):
-        weighted = " with a weight above 0" if schema.weight else ""
-        raise DataError(
-            f'Column "{lacking[0]}" holds a single class in {origin}: no row{weighted} is {lacking[1]}. '
-            "Both clicks and rows without one are needed."
-        )

@@ -6,8 +6,7 @@ import keras
 import numpy as np
 
 from fmfm_keras.data.store import RowStore
-from fmfm_keras.layers._shared.abilities import Role, abilities_of
-from fmfm_keras.models.wiring import by_label
+from fmfm_keras.models.wiring import heads_of
 from fmfm_keras.scoring.scored import BATCH_SIZE, Scored
 
 _MOST_ROWS = 2_000_000
@@ -21,21 +20,35 @@ def recentre(model: keras.Model, rows: RowStore, kept_rate: float, on_kernels: b
 
     With `is_second`, the bias has been fitted on more rows before, and moves only as far as these show beyond chance.
     """
-    heads = {id(layer.output): layer for layer in model.layers if abilities_of(layer).role is Role.HEAD}
-    if not heads:
+    if not (heads := heads_of(model)):
         return
     scored = Scored.of(
         model, itertools.islice(rows.batches(BATCH_SIZE), _MOST_ROWS // BATCH_SIZE), on_kernels=on_kernels
     )
-    for name, output in by_label(model, model.output).items():
-        probabilities = np.clip(scored.probabilities[name].astype(np.float64), 1e-9, 1 - 1e-9)
-        odds, clicks, shift = probabilities / (1 - probabilities) / kept_rate, scored.labels[name], 0.0
-        for _ in range(8):  # Newton's method
-            chances = 1 / (1 + np.exp(-shift) / odds)
-            slope = scored.weights @ (chances * (1 - chances))
-            shift += np.clip(scored.weights @ (clicks - chances) / slope, -1, 1)
+    for number, label in enumerate(scored.schema.targets):
+        # The first label's fit corrects for down-sampling, as its loss does. For the others the weights do.
+        values, predictions, weights = scored.known(label.name, kept_rate if number else 1.0)
+        if label.name not in heads or not weights.any():
+            continue
+        if label.is_probability:
+            shift, variance = _shift_of_logit(values, predictions, weights, 1.0 if number else kept_rate)
+        else:
+            errors = (values - predictions) / heads[label.name].units[1]
+            shift = float(np.average(errors, weights=weights))
+            variance = weights**2 @ (errors - shift) ** 2 / weights.sum() ** 2
         if is_second and shift:
-            variance = scored.weights**2 @ (chances * (1 - chances)) / slope**2
             shift *= max(1 - variance / shift**2, 0)
-        if head := heads.get(id(output)):
-            head.bias.assign(head.bias.numpy() + shift)
+        heads[label.name].bias.assign(heads[label.name].bias.numpy() + shift)
+
+
+def _shift_of_logit(
+    clicks: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, kept_rate: float
+) -> tuple[float, float]:
+    """The shift at which the predicted clicks are the observed ones, and its variance."""
+    probabilities = np.clip(probabilities.astype(np.float64), 1e-9, 1 - 1e-9)
+    odds, shift = probabilities / (1 - probabilities) / kept_rate, 0.0
+    for _ in range(8):  # Newton's method
+        chances = 1 / (1 + np.exp(-shift) / odds)
+        slope = weights @ (chances * (1 - chances))
+        shift += np.clip(weights @ (clicks - chances) / slope, -1, 1)
+    return shift, weights**2 @ (chances * (1 - chances)) / slope**2

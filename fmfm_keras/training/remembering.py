@@ -51,7 +51,7 @@ class Judge:
         table = pa.concat_batches([chunk.filter(random.random(len(chunk)) < share) for chunk in valid.chunks()])
         scored = Scored.of(model, [table], on_kernels=on_kernels)
         ((label, logits),) = scored.logits().items()
-        weights = scored.weights_for(label, kept_rate).astype(np.float64)
+        weights = scored.row_weights(kept_rate)
         weights *= weights.sum() / (weights @ weights)  # so that uneven weights count as the fewer rows that they are
         layout = encoder_of(model).layout
         assert layout.counts is not None

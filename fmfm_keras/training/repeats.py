@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.features import Schema
-from fmfm_keras.features.token_table import keys_of_text
 from fmfm_keras.sources import Batch
+from fmfm_keras.sources.keys import MULTIPLIER, keys_of
 from fmfm_keras.sources.spool import Spool
 
 _SAMPLE_ROWS = 1_000_000
@@ -21,7 +21,6 @@ _FEW_EXAMPLES = 1_000
 _MANY_REPEATS = 8
 _LARGE_SHARE = 0.01
 _NEIGHBOURS = 8
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mixed(bits: np.ndarray) -> np.ndarray:
@@ -36,10 +35,10 @@ def example_hashes(schema: Schema, table: pa.RecordBatch) -> np.ndarray:
     hashes = np.zeros(len(table), np.uint64)
     for column in (column for field in schema.fields for column in field.visible_values(table)):
         if pa.types.is_dictionary(column.type):
-            bits = keys_of_text(column).view(np.uint64)
+            bits = keys_of(column).view(np.uint64)
         else:
             bits = mixed(np.nan_to_num(column.to_numpy() + np.float32(0), nan=np.inf).view(np.uint32).astype(np.uint64))
-        hashes = hashes * _MULTIPLIER + bits
+        hashes = hashes * MULTIPLIER + bits
     return mixed(hashes)
 
 
@@ -73,14 +72,18 @@ class Repeats:
     """
 
     def __init__(self, schema: Schema, batches: Iterable[Batch]) -> None:
-        self._spool = Spool()
+        self._spool, label = Spool(), schema.targets[0]
+        threshold = 0.0 if label.is_binary else None  # any other label counts as a click above the first batch's mean
         for batch in batches:
             table = batch.table
+            values = np.nan_to_num(table[label.name].to_numpy())
+            threshold = float(values.mean()) if threshold is None else threshold
+            clicks = (values > threshold).astype(np.float32)
             weights = table[schema.weight] if schema.weight else np.ones(len(table), np.float32)
-            columns = {"hash": example_hashes(schema, table), "click": table[schema.labels[0]], "weight": weights}
+            columns = {"hash": example_hashes(schema, table), "click": clicks, "weight": weights}
             self._spool.append(pa.record_batch(columns))
         self._step = -(-sum(self._spool.lengths) // _SAMPLE_ROWS)
-        self.count_unit = self._count_unit() if schema.weight else None
+        self.count_unit = self._count_unit() if schema.weight and label.is_binary else None
 
     def hashes(self) -> Iterator[np.ndarray]:
         """For each batch."""
@@ -93,7 +96,7 @@ class Repeats:
             own = np.concatenate([before, hashes + clicks.astype(np.uint64)])
             before, found = own[-_NEIGHBOURS:], np.zeros(len(hashes), np.uint64)
             for start in range(_NEIGHBOURS + 1):
-                found = found * _MULTIPLIER + own[start : start + len(hashes)]
+                found = found * MULTIPLIER + own[start : start + len(hashes)]
             yield mixed(found)
 
     def have_distinct_neighbours(self) -> bool:

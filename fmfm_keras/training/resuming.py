@@ -99,7 +99,7 @@ class MigratedRun(NewRun):
             "pretrained": arguments.starting_model is not None,
             "warm_start": arguments.warm_start and digest_of_weights(arguments.warm_start),
         }
-        if changed := differences(self._stored, asked):
+        if changed := differences(self._stored, asked) + ["pretrained"] * bool(arguments.pretrained):
             raise checkpoint.belongs_to_another_run(changed)
         self.arguments = _with_files_as_in_format_1(arguments)
         self.preparation = Preparation(conventions=Conventions(version=1), splits_as_format_1=True)

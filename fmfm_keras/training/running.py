@@ -1,12 +1,13 @@
 """The third step of a run: the loop, and what happens however it ends."""
 
 import dataclasses
-import math
 
 import keras
+import numpy as np
 
 from fmfm_keras.features import holder_of
 from fmfm_keras.features.record import SeenRows, TrainingRecord
+from fmfm_keras.scoring.measures import constant_log_loss
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.building import compiled, pruning_callbacks
 from fmfm_keras.training.checkpoint import Checkpoint
@@ -91,8 +92,10 @@ def _refuse_divergence(progress: Progress, data: PreparedData) -> None:
     """Raise if no epoch came near the log loss of the click rate alone, in training or in validation."""
     if not progress.history or progress.constant_loss is None:
         return
-    rates = [min(max(rate, 1e-9), 1 - 1e-9) for rate in data.encoder.click_rates.values()]
-    constant_loss = -sum(rate * math.log(rate) + (1 - rate) * math.log1p(-rate) for rate in rates)
+    constant_loss = 0.0  # in training
+    for label, rate in zip(data.encoder.schema.targets, data.encoder.click_rates.values()):
+        own = constant_log_loss(np.array([rate]), np.ones(1)) if label.is_probability else 0.5
+        constant_loss += label.loss_weight * own
     lowest, bearable = min(progress.history["val_loss"]), max(progress.constant_loss, progress.start_loss or 0)
     if lowest > _DIVERGED * bearable and min(progress.history["loss"]) > _DIVERGED * constant_loss:
         raise FloatingPointError(

@@ -9,23 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import allocator
-from fmfm_keras.data import encoded
+from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import encoder_of
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.runtime import tf
 
 
 class Stepper:
-    """Takes the steps of a compiled model, on batches of `batch_size` rows."""
+    """Takes the steps of a compiled model, on batches of `batch_size` rows that kept `kept_rate` of the negatives."""
 
     is_chief = True
     """Whether this worker prints."""
 
     is_on_kernels = False
 
-    def __init__(self, model: keras.Model, batch_size: int) -> None:
+    def __init__(self, model: keras.Model, batch_size: int, kept_rate: float) -> None:
         allocator.keep_freed_memory()
         self.model, self.encoder, self.batch_size = model, encoder_of(model), batch_size
+        self.targets = Targets(self.encoder, kept_rate)
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -53,13 +54,18 @@ class Stepper:
         """Whether all workers hold the same `number`."""
         return True
 
-    def _filled(self, table: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
-        """The batch and its weights. A short one is filled up with rows of weight 0, so that there is one shape."""
-        weights = encoded.weights_of(table) / np.float32(self.encoder.totals.mean_weight)
-        if len(table) == self.batch_size:
-            return table, weights
-        weights = weights * np.float32(self.batch_size / len(table))  # so that the mean loss is that of the real rows
-        return table.take(np.arange(self.batch_size) % len(table)), np.pad(weights, (0, self.batch_size - len(table)))
+    def _filled(self, table: pa.RecordBatch) -> tuple[pa.RecordBatch, list[np.ndarray]]:
+        """The batch, and its labels and weights in a flat list.
+
+        A short batch is filled up with rows of weight 0, so that there is one shape and the mean loss is that of the
+        real rows.
+        """
+        rows = len(table)
+        if rows == self.batch_size:
+            return table, keras.tree.flatten(self.targets.of(table))
+        table = table.take(np.arange(self.batch_size) % rows)
+        factors = np.where(np.arange(self.batch_size) < rows, self.batch_size / rows, 0).astype(np.float32)
+        return table, keras.tree.flatten(self.targets.of(table, factors))
 
 
 def has_foreign_layers(model: keras.Model) -> bool:

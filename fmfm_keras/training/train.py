@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -12,18 +12,21 @@ import keras
 
 from fmfm_keras import runtime
 from fmfm_keras.features import Field, Schema
+from fmfm_keras.features.labels import Labels
+from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Source
 from fmfm_keras.training.arguments import AUTO, Arguments
 from fmfm_keras.training.auto import best_of_candidates
 from fmfm_keras.training.finishing import finished
+from fmfm_keras.training.pretrained import TokenVectors
 from fmfm_keras.training.runner import Runner
 from fmfm_keras.training.running import note_history
 
 
 def train(
     source: Source,
-    label: str | Sequence[str] | None = None,
+    label: Labels | None = None,
     *,
     valid: Source | None = None,
     model: str | keras.Model | None = None,
@@ -45,6 +48,8 @@ def train(
     valid_sampled_rate: float | None = None,
     warm_start: keras.Model | str | os.PathLike[str] | None = None,
     max_absent: int | None = None,
+    pretrained: Mapping[str, Source] | None = None,
+    freeze: bool | Sequence[str] = False,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     strategy: tf.distribute.Strategy | None = None,
     seed: int = 0,
@@ -55,13 +60,13 @@ def train(
 
     Args:
         source: The training data. It is parsed once.
-        label: The label column. The schema is then inferred and shown.
+        label: The label column, a `Label`, or a list of those. The schema is then inferred and shown.
         valid: The validation data. By default a tenth of the rows, at most 500,000, is held out.
         model: A builder's name, "fmfm" by default, or "auto" for the best of several, or their blend. Or a model
             built on `encoder.inputs()`, which is trained in place, with its own optimizer and loss if it is compiled.
         schema: In place of `label` and inference.
-        overrides: Fields that inference takes as they are.
-        ignore: Columns that inference leaves out.
+        overrides: Fields that inference takes as they are. A warm start adds those that the model lacks.
+        ignore: Columns that inference leaves out. A warm start drops their fields.
         weight: A column of row weights, for an inferred schema.
         time: A column of timestamps or numbers. The latest rows then validate, and at the end are learned from too.
             A new model on data with one timestamp takes that by default. False draws the rows at random.
@@ -74,14 +79,18 @@ def train(
         learning_rate: At the start. It follows from the data by default. When validation stalls it falls, and
             the tables' `l2` rises.
         patience: How many validations in a row may fail to improve, 3 by default.
-        monitor: What should improve: "auc" or "log_loss". A log loss that clearly falls is progress in any case.
+        monitor: What should improve: "auc" or "log_loss", which for a number are "r2" and "rmse". Of several labels
+            all count, unless it names one, as in "bought" or "bought_log_loss". A loss that clearly falls is progress
+            in any case.
         callbacks: Keras callbacks.
-        negative_rate: Train on this share of the negative rows. The probabilities stay those of all rows.
+        negative_rate: Train on this share of the rows whose first label is 0. The predictions stay those of all rows.
         sampled_rate: The share of the negative rows that `source` has kept, if it was down-sampled already.
         valid_sampled_rate: The same for `valid`.
         warm_start: A model or its file to go on from, with a grown vocabulary. It is left as it is.
         max_absent: How many of its tokens per field keep their embeddings although `source` does not contain them.
             A million by default.
+        pretrained: For some fields, a source of `token` and `vector` to start their embeddings from.
+        freeze: Keep those embeddings as they are: True for all of them, or a list of fields.
         checkpoint_dir: Where to keep a checkpoint. The same call goes on from it, and its
             `checkpoint-best.keras` is the model with the best weights so far.
         strategy: A `MirroredStrategy` or `MultiWorkerMirroredStrategy`.
@@ -100,8 +109,6 @@ def train(
     runtime.refuse_forked_process()
     if time_budget is not None and not time_budget > 0:
         raise ValueError(f"time_budget takes seconds above 0, got {time_budget!r}.")
-    if isinstance(warm_start, str | os.PathLike):
-        warm_start = keras.saving.load_model(warm_start, compile=False)
     arguments = Arguments(
         source=source,
         label=label,
@@ -109,7 +116,7 @@ def train(
         model=model,
         schema=schema,
         overrides=overrides,
-        ignore=ignore,
+        ignore=[ignore] if isinstance(ignore, str) else ignore,
         weight=weight,
         time=time,
         memory=memory,
@@ -123,8 +130,10 @@ def train(
         negative_rate=negative_rate,
         sampled_rate=sampled_rate,
         valid_sampled_rate=valid_sampled_rate,
-        warm_start=warm_start,
+        warm_start=load_model(warm_start),
         max_absent=max_absent,
+        pretrained={field: TokenVectors.read(table) for field, table in (pretrained or {}).items()},
+        freeze=freeze,
         strategy=strategy or tf.distribute.get_strategy(),
         seed=seed,
         verbose=verbose,
@@ -132,7 +141,7 @@ def train(
     )
     runner = Runner(checkpoint_dir)
     if arguments.builder_name == AUTO:
-        arguments = replace(arguments, memory=memory is not False)
+        arguments = replace(arguments, memory=memory is not False and arguments.has_one_binary_label)
         trained, data = best_of_candidates(arguments, runner.train_candidate)
     else:
         trained, data = runner.train(arguments)

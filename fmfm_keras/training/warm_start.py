@@ -1,19 +1,30 @@
-"""A copy of a trained model on a grown vocabulary."""
+"""A copy of a trained model on grown vocabularies, and with any fields that were added."""
+
+from collections.abc import Callable
 
 import keras
 import numpy as np
 import pyarrow.compute as pc
 
-from fmfm_keras.features import FieldEncoder, FieldInputs, encoder_of
+from fmfm_keras.features import FieldEncoder, FieldInputs, encoder_of, holder_of
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.layers._shared.abilities import Abilities, Growth, abilities_of
-from fmfm_keras.layers._shared.layout import FieldLayout, list_keys
+from fmfm_keras.layers._shared.layout import Features, FieldLayout, list_keys
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.click_model import ClickModel
+from fmfm_keras.models.replaying import Replay
+from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
 
 _PROBE_ROWS = 256
 _PROBE_LENGTH = 2  # of a list
+
+_CANNOT_ADD = (
+    "A warm start cannot add a field to this model and keep its predictions. It can where each layer takes all the "
+    "features or all the embeddings, as those of the builders do. Train a new model, with pretrained= for its tables."
+)
+
+CopyLayer = Callable[[keras.layers.Layer], keras.layers.Layer]
 
 
 def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:
@@ -33,12 +44,14 @@ def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:
         copies.append((own, type(layer).from_config(config)))
         return copies[-1][1]
 
-    clone = keras.models.clone_model(model, clone_function=copy, recursive=True)
+    inputs, outputs = _with_added_fields(model, encoder, copy) if growth.added else _cloned(model, copy)
     for own, twin in copies:
         if twin.weights:
             own.hand_weights_to(twin, growth)
-    grown = ClickModel.like(model, clone.input, clone.output)
+    grown = ClickModel.like(model, inputs, outputs)
     if not _agree(grown, new_features, model, old_features):
+        if growth.added:
+            raise ValueError(_CANNOT_ADD)
         suspects = [layer.name for layer in walk(model) if layer.weights and _may_hold_rows(layer, growth)]
         raise ValueError(
             f"A warm start cannot carry {', '.join(map(repr, suspects[:5])) or 'this model'} over to the new tokens. "
@@ -46,6 +59,19 @@ def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:
             'ids as they are: Embedding(size, dim)(features["item"]).'
         )
     return grown
+
+
+def _cloned(model: keras.Model, copy: CopyLayer) -> tuple[Features, Outputs]:
+    clone = keras.models.clone_model(model, clone_function=copy, recursive=True)
+    return clone.input, clone.output
+
+
+def _with_added_fields(model: keras.Model, encoder: FieldEncoder, copy: CopyLayer) -> tuple[Features, Outputs]:
+    inputs = encoder.layout.inputs()
+    try:
+        return inputs, Replay(model, copy(holder_of(model))(inputs), copy).twins_of(model.output)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(_CANNOT_ADD) from error
 
 
 class _OwnEmbedding(Abilities):
@@ -88,8 +114,8 @@ def _inputs_of(model: keras.Model, layer: keras.layers.Layer) -> keras.Function:
 
 
 def _old_ids(old: Vocabulary, new: Vocabulary) -> np.ndarray:
-    if old.tokens is None:
-        return np.arange(len(old))
+    if new.tokens is None:
+        return np.arange(len(new))
     return np.concatenate([[0], pc.index_in(new.tokens, old.tokens).fill_null(-1).to_numpy() + 1])
 
 
@@ -102,6 +128,7 @@ def _probe(growth: Growth) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]
             np.where(random.random(_PROBE_ROWS) < 0.5, new_tokens, random.integers(len(old_ids), size=_PROBE_ROWS))
         )
     as_before = [old_ids[ids] for old_ids, ids in zip(growth.old_ids, new_ids)]
+    new_ids += [random.integers(size, size=_PROBE_ROWS) for size in growth.new.sizes[len(new_ids) :]]
     return _features(growth.new, new_ids), _features(growth.old, as_before)
 
 
@@ -122,7 +149,10 @@ def _agree(grown: keras.Model, new: dict[str, np.ndarray], model: keras.Model, o
         found = keras.tree.flatten(grown(new, training=False))
     except tf.errors.InvalidArgumentError:  # an id past the end of a table
         return False
-    return all(np.allclose(a, b, rtol=0, atol=1e-5, equal_nan=True) for a, b in zip(found, expected))
+    return all(
+        np.allclose(a, b, rtol=0, atol=1e-5 * np.nanmax(np.abs(b), initial=1), equal_nan=True)
+        for a, b in zip(found, expected)
+    )
 
 
 def _may_hold_rows(layer: keras.layers.Layer, growth: Growth) -> bool:

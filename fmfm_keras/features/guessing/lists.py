@@ -79,9 +79,10 @@ def _refuse_numbers(name: str, distinct: pa.Array) -> None:
     """As tokens, such items would hardly ever recur, and the column would teach the model nothing."""
     if len(distinct) > _MANY and matching(distinct, f"^{_FRACTION}$").mean() >= 0.9:
         raise DataError(
-            f'Column "{name}" holds vectors of floats, which are no kind of field. Give each number a column of its '
-            f'own, leave it out with ignore=["{name}"], or if these are the weights of a list\'s items, pass '
-            f'overrides=[fk.MultiValued("items", weights="{name}")].'
+            f'Column "{name}" holds lists of floats that differ in length. If they are vectors, pass '
+            f'overrides=[fk.Vector("{name}", size=...)], which names the rows that do not fit. If they are the weights '
+            f'of a list\'s items, pass overrides=[fk.MultiValued("items", weights="{name}")]. Or leave it out with '
+            f'ignore=["{name}"].'
         )
     _refuse_weights(name, distinct)
 

@@ -2,19 +2,25 @@
 
 from fmfm_keras.features.kinds.base import Field, Learner, Learning, field_from_dict
 from fmfm_keras.features.kinds.categorical import Categorical
+from fmfm_keras.features.kinds.dropped import Dropped
 from fmfm_keras.features.kinds.encoded import Encoded
+from fmfm_keras.features.kinds.history import History
 from fmfm_keras.features.kinds.multi_valued import MultiValued
 from fmfm_keras.features.kinds.numeric import Numeric
 from fmfm_keras.features.kinds.timestamp import Timestamp
+from fmfm_keras.features.kinds.vector import Vector
 
 __all__ = [
     "Categorical",
+    "Dropped",
     "Encoded",
     "Field",
+    "History",
     "Learner",
     "Learning",
     "MultiValued",
     "Numeric",
     "Timestamp",
+    "Vector",
     "field_from_dict",
 ]

@@ -97,6 +97,16 @@ class Field:
         return None
 
     @property
+    def vector_size(self) -> int:
+        """For a vector, how many numbers its raw value has. Their projection is added to its id's embedding."""
+        return 0
+
+    @property
+    def attended_by(self) -> str | None:
+        """For a list that is pooled by attention, the field that attends to it."""
+        return None
+
+    @property
     def shares_with(self) -> str | None:
         """The field whose vocabulary and embeddings it uses, if not its own."""
         return None
@@ -147,7 +157,10 @@ class Field:
         else:
             raw, count = {name: tf.constant(table[name].to_numpy()) for name in self.columns}, len(table)
             places = np.arange(count)
-        encoded = self.encode(raw, lookups)
+        return self._as_columns(self.encode(raw, lookups), count, places)
+
+    def _as_columns(self, encoded: Encoded, count: int, places: np.ndarray) -> dict[str, EncodedColumn]:
+        """`encoded` is of `count` distinct examples, and `places` has each row's place among those."""
 
         def by_field(tensor: Tensor | None) -> Sequence[np.ndarray | pa.ListArray | None]:
             if tensor is None:
@@ -157,7 +170,9 @@ class Field:
             offsets = np.searchsorted(np.asarray(encoded.examples), np.arange(count + 1)).astype(np.int32)
             return [pa.ListArray.from_arrays(offsets, np.asarray(tensor)).take(places)]
 
-        return dict(zip(self.field_names, map(EncodedColumn, by_field(encoded.ids), by_field(encoded.values))))
+        vector = None if encoded.vector is None else np.asarray(encoded.vector)[places]
+        parts = zip(self.field_names, by_field(encoded.ids), by_field(encoded.values))
+        return {name: EncodedColumn(ids, values, vector) for name, ids, values in parts}
 
     @classmethod
     def encode_together(cls, fields: Sequence[Self], raw: Raw, lookups: Lookups) -> list[tuple[list[str], Encoded]]:

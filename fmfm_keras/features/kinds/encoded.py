@@ -9,7 +9,7 @@ import pyarrow as pa
 from fmfm_keras.tensor import Tensor
 
 Raw = Mapping[str, Tensor]
-"""A `[batch]` tensor of raw values for each column."""
+"""A `[batch]` tensor of raw values for each column. A vector's is `[batch, size]`."""
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,14 @@ class Encoded:
         values: What multiplies each id's embedding, in the shape of `ids`. Only valued fields and lists have them.
         examples: For a list, the number of the example that each item belongs to, in rising order.
         faults: What was wrong with the raw values, if anything can be.
+        vector: For a field with a `vector_size`, float32 `[batch, size]`.
     """
 
     ids: Tensor
     values: Tensor | None = None
     examples: Tensor | None = None
     faults: Sequence[Fault] = ()
+    vector: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -48,3 +50,4 @@ class EncodedColumn:
 
     ids: np.ndarray | pa.ListArray
     values: np.ndarray | pa.ListArray | None = None
+    vector: np.ndarray | None = None

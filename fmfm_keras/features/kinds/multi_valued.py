@@ -77,13 +77,19 @@ class MultiValued(TokenField):
         return tokens, None if weights is None else weights[examples]
 
     def _items_in(self, table: pa.RecordBatch) -> tuple[pa.DictionaryArray, np.ndarray, np.ndarray]:
-        """The items that are not empty, the example of each, and which of all the items they are."""
+        """The items that count, the example of each, and which of all the items they are."""
         split = lists.split(table[self.name], self.separator)
         items = split.flatten()
         tokens = cells.canonical(pc.ascii_trim_whitespace(items.dictionary))
         filled = np.asarray(pc.not_equal(tokens, ""), bool)[items.indices]
-        examples = pc.list_parent_indices(split).to_numpy()[filled]
-        return cells.with_values(items, tokens).filter(filled), examples, filled
+        examples = pc.list_parent_indices(split).to_numpy()
+        if (is_kept := self._is_kept(examples[filled], len(table))) is not None:
+            filled[filled] = np.asarray(is_kept)
+        return cells.with_values(items, tokens).filter(filled), examples[filled], filled
+
+    def _is_kept(self, examples: Any, count: Tensor | int) -> Tensor | None:
+        """For a kind that keeps only some items, whether each one stays. It takes tensors or arrays."""
+        return None
 
     def encode_table(self, table: pa.RecordBatch, lookups: Lookups) -> dict[str, EncodedColumn]:
         """Arrow splits the lists, so that each distinct item is looked up once. Reading has refused faulty ones."""
@@ -123,6 +129,8 @@ class MultiValued(TokenField):
                 (tf.strings.strip(tokens) != "") & ~tf.gather(is_faulty, examples), examples, tokens
             )
             values = tf.ones_like(examples, tf.float32)
+        if (is_kept := self._is_kept(examples, count)) is not None:
+            examples, tokens, values = _where(is_kept, examples, tokens, values)
         return Encoded(self.token_ids(tokens, lookups), self._pooled(values, examples, count), examples, faults)
 
     def _pooled(self, values: Any, examples: Any, count: Tensor | int) -> Tensor:

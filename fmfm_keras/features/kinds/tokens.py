@@ -6,11 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import defaults
-from fmfm_keras.features import unicode_forms
 from fmfm_keras.features.kinds.base import Field, Learner, Learning
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.token_table import hashed_ids
-from fmfm_keras.sources import cells
+from fmfm_keras.sources import cells, unicode_forms
 from fmfm_keras.sources.tensors import to_tensor
 from fmfm_keras.tensor import Tensor
 
@@ -40,7 +39,7 @@ class TokenField(Field):
 
     @property
     def can_be_shared(self) -> bool:
-        return not self.share
+        return not self.shares_with
 
     def tokens_in(self, table: pa.RecordBatch, weights: np.ndarray | None) -> tuple[pa.Array, np.ndarray | None]:
         """The dictionary-encoded tokens of a table, each with the weight of its example."""
@@ -67,10 +66,10 @@ class TokenField(Field):
 
 class _TokenLearner(Learner):
     def __init__(self, field: TokenField, learning: Learning) -> None:
-        self._field, self._learning, self._owner = field, learning, field.share or field.name
+        self._field, self._learning, self._owner = field, learning, field.shares_with or field.name
         if field.hash_buckets:
             learning.id_counts[field.name] = np.zeros(1 + field.hash_buckets)
-        elif not field.share:
+        elif not field.shares_with:
             learning.tokens.declare(field.name, field.min_count, field.max_size)
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:

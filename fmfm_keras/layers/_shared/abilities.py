@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
-from fmfm_keras.layers._shared.layout import FieldLayout
+from fmfm_keras.layers._shared.layout import FieldLayout, FieldSpec
 from fmfm_keras.layers._shared.scopes import Substitute
 from fmfm_keras.tensor import Tensor
 
@@ -24,24 +24,37 @@ class Role(enum.Enum):
     FIELD_LINEAR = "sums a linear function of each field's embedding"
     PAIRS = "sums a bilinear function of the embeddings of each pair"
     CROSSES = "sums a weight for each pair of features"
-    HEAD = "is the sigmoid of a bias plus the terms"
-    HEAD_WITH_MEMORY = "is such a head, and adds what it recalls of pairs of ids"
+    HEAD = "turns a bias plus the terms into a prediction"
+    HEAD_WITH_MEMORY = "is a sigmoid head, and adds what it recalls of pairs of ids"
     OTHER_TERM = "is a term of the logit with none of these forms"
 
 
 @dataclass(frozen=True)
 class Growth:
-    """How the vocabularies have grown for a warm start.
+    """How the vocabularies have grown for a warm start, and which fields it has added after the others.
 
     Attributes:
         old: The layout that the model was built on.
         new: The layout of today's encoder.
-        old_ids: For each vocabulary, the old id of each new one. A new token had 0, "unknown".
+        old_ids: For each old vocabulary, the old id of each new one. A new token had 0, "unknown".
     """
 
     old: FieldLayout
     new: FieldLayout
     old_ids: tuple[np.ndarray, ...]
+
+    @property
+    def added(self) -> tuple[FieldSpec, ...]:
+        return self.new.fields[len(self.old.fields) :]
+
+
+def copy_into_corner(weight: keras.Variable, larger: keras.Variable) -> None:
+    """Write `weight` over the first rows and columns of `larger`. The rest, which is an added field's, stays."""
+    values = weight.numpy()
+    if values.shape != tuple(larger.shape):
+        corner, values = values, np.array(larger.numpy())
+        values[tuple(map(slice, corner.shape))] = corner
+    larger.assign(values)
 
 
 class ServingStore(Protocol):
@@ -105,7 +118,8 @@ class Abilities:
 
     def hand_weights_to(self, copy: keras.layers.Layer, growth: Growth) -> None:
         """Give that copy the weights with which it predicts as this layer does."""
-        copy.set_weights(self._described().get_weights())
+        for weight, twin in zip(self._described().weights, copy.weights, strict=True):
+            copy_into_corner(weight, twin)
 
     def _described(self) -> keras.layers.Layer:
         return self

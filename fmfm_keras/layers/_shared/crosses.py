@@ -118,7 +118,7 @@ class CrossTable:
     def grown(self, growth: Growth) -> "CrossTable":
         """With one more part, as large a share of the table as the new tokens are of all."""
         new_tokens, sizes = sum(int(np.sum(ids[1:] == 0)) for ids in growth.old_ids), growth.new.sizes
-        if not new_tokens:
+        if not new_tokens and (not self.has_grown or growth.new == growth.old):
             return self
         part = max(self.hash_size * new_tokens // sum(sizes), min(_SMALLEST_PART, self.hash_size))
         starts = [sum(sizes[: spec.vocabulary]) for spec in growth.new.fields]
@@ -130,7 +130,7 @@ class CrossTable:
         for own, ids in zip(np.split(old, np.cumsum(growth.old.sizes)[:-1]), growth.old_ids):
             is_new = (ids == 0) & (np.arange(len(ids)) > 0)
             parts.append(np.where(is_new, len(self.added) + 1, own[ids]))
-        return np.concatenate(parts)
+        return np.pad(np.concatenate(parts), (0, sum(growth.new.sizes[len(parts) :])))
 
 
 # Not every backend has unsigned integers. These work on the low 32 bits of signed ones, whose products wrap around.

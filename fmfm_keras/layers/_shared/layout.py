@@ -14,12 +14,17 @@ Features = dict[str, Tensor]
 
 `ids` is int32 `(batch, fields)` for the single-valued fields, each counting from its own 0. Where one of those
 has values, `values` is float32 of the same shape. List field number f has `list<f>_ids` and `list<f>_values`,
-`(batch, longest)`, padded with value 0.
+`(batch, longest)`, padded with value 0. A vector has an id, which says whether it is present, and its numbers in
+`vector<f>`, `(batch, size)`.
 """
 
 
 def list_keys(number: int) -> tuple[str, str]:
     return f"list{number}_ids", f"list{number}_values"
+
+
+def vector_key(number: int) -> str:
+    return f"vector{number}"
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class FieldSpec:
         vocabulary: Which of the layout's vocabularies it looks up.
         valued: Whether a number multiplies its embedding.
         listed: Whether it has any number of features a row.
+        vector_size: For a vector, its numbers.
+        attended_by: For a history, the number of the field that attends to it.
     """
 
     name: str
@@ -52,6 +59,15 @@ class FieldSpec:
     vocabulary: int
     valued: bool = False
     listed: bool = False
+    vector_size: int = 0
+    attended_by: int | None = None
+
+    def get_config(self) -> dict[str, Any]:
+        """Only vectors and histories have the last two, which leaves the digests of format version 1 as they are."""
+        config = asdict(self)
+        if not self.vector_size and self.attended_by is None:
+            del config["vector_size"], config["attended_by"]
+        return config
 
     @property
     def plain(self) -> bool:
@@ -87,7 +103,7 @@ class FieldLayout:
         return [self.rows / np.maximum(part, 1) for part in self.counts or ()]
 
     def get_config(self) -> dict[str, Any]:
-        return {"fields": [asdict(spec) for spec in self.fields], "sizes": list(self.sizes)}
+        return {"fields": [spec.get_config() for spec in self.fields], "sizes": list(self.sizes)}
 
     def select(self, numbers: Sequence[int]) -> "FieldLayout":
         """The layout of features that hold only some fields."""
@@ -106,6 +122,14 @@ class FieldLayout:
         return [spec for spec in self.fields if spec.listed]
 
     @property
+    def vectors(self) -> list[FieldSpec]:
+        return [spec for spec in self.fields if spec.vector_size]
+
+    @property
+    def histories(self) -> list[FieldSpec]:
+        return [spec for spec in self.fields if spec.attended_by is not None]
+
+    @property
     def input_specs(self) -> list[InputSpec]:
         specs = [InputSpec("ids", "int32", len(self.singles))] if self.singles else []
         if any(spec.valued for spec in self.singles):
@@ -113,7 +137,7 @@ class FieldLayout:
         for spec in self.lists:
             ids_key, values_key = list_keys(spec.number)
             specs += [InputSpec(ids_key, "int32", None), InputSpec(values_key, "float32", None)]
-        return specs
+        return specs + [InputSpec(vector_key(spec.number), "float32", spec.vector_size) for spec in self.vectors]
 
     def inputs(self) -> Features:
         """A `keras.Input` for each tensor of the features."""

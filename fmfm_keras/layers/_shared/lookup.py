@@ -48,12 +48,18 @@ class Reading:
         checks_ids: False where the ids come straight from an encoder.
         few_shapes: Whether XLA will compile for the shapes of the rows.
         pools_lists: False leaves each item of a list in a place of its own, and no row is multiplied by its value.
+        pools_histories: False does so for the items of histories alone.
     """
 
     dtype: str
     checks_ids: bool = True
     few_shapes: bool = False
     pools_lists: bool = True
+    pools_histories: bool = True
+
+    def pools(self, spec: FieldSpec) -> bool:
+        """Whether the field comes out as one row, times its values."""
+        return self.pools_lists and (self.pools_histories or spec.attended_by is None)
 
 
 class Lookup:
@@ -99,22 +105,28 @@ class Lookup:
     def gathers(self, features: Features, layout: FieldLayout, reading: Reading) -> list[Gather]:
         """What to read for the fields of `layout`."""
         gathers = self._singles(features, layout.singles, reading) if layout.singles else []
-        if reading.pools_lists and self.packs_lists:
-            groups = [[layout.lists[i] for i in own] for own in self._by_width(layout.lists).values()]
-            return gathers + [self._packed_lists(features, fields, reading) for fields in groups]
-        return gathers + [self._padded_list(features, spec, reading) for spec in layout.lists]
+        packed = [spec for spec in layout.lists if reading.pools(spec) and self.packs_lists]
+        for own in self._by_width(packed).values():
+            gathers.append(self._packed_lists(features, [packed[i] for i in own], reading))
+        return gathers + [self._padded_list(features, spec, reading) for spec in layout.lists if spec not in packed]
 
     def assemble(self, gathers: Sequence[Gather], rows: Sequence[Tensor]) -> Embeddings:
         """The gathers' scaled rows as `(batch, fields, width)`, or for mixed widths as a list of `(batch, width)`."""
+        if self.mixed:
+            return [row for _, row in sorted(self.by_field(gathers, rows).items())]
         parts = [gather.by_field(own) for gather, own in zip(gathers, rows)]
         order = np.argsort([spec.number for gather in gathers for spec in gather.fields])
-        if self.mixed:
-            listed = [
-                x for part in parts for x in (part if isinstance(part, list) else ops.unstack(part, part.shape[1], 1))
-            ]
-            return [listed[i] for i in order]
         stacked = parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
         return stacked if np.all(np.diff(order) > 0) else ops.take(stacked, self._constant(order), axis=1)
+
+    def by_field(self, gathers: Sequence[Gather], rows: Sequence[Tensor]) -> dict[int, Tensor]:
+        """The same by each field's number: `(batch, width)`, or `(batch, longest, width)` for a list not pooled."""
+        found: dict[int, Tensor] = {}
+        for gather, own in zip(gathers, rows):
+            part = gather.by_field(own)
+            listed = part if isinstance(part, list) else ops.unstack(part, len(gather.fields), 1)
+            found |= zip((spec.number for spec in gather.fields), listed)
+        return found
 
     def _by_width(self, fields: Sequence[FieldSpec]) -> dict[int, list[int]]:
         found: dict[int, list[int]] = {}
@@ -139,7 +151,7 @@ class Lookup:
         ids, values = (features[key] for key in list_keys(spec.number))
         is_item = ops.not_equal(values, 0)
         places, scale = self._places(ops.where(is_item, ids, ops.zeros_like(ids)), values, [spec], reading)
-        by_field = _pooled if reading.pools_lists else lambda rows: rows
+        by_field = _pooled if reading.pools(spec) else lambda rows: [rows]
         return Gather([spec], self.widths[spec.vocabulary], places, scale, by_field, is_item)
 
     def _packed_lists(self, features: Features, fields: list[FieldSpec], reading: Reading) -> Gather:
@@ -168,7 +180,7 @@ class Lookup:
         def by_column(numbers: list[int]) -> Tensor:
             return self._constant(numbers) if columns is None else ops.take(self._constant(numbers), columns, axis=0)
 
-        scale = None if values is None or not reading.pools_lists else ops.cast(values, reading.dtype)
+        scale = None if values is None or not reading.pools(fields[0]) else ops.cast(values, reading.dtype)
         if reading.checks_ids:
             last = ops.cast(by_column([self.layout.sizes[spec.vocabulary] - 1 for spec in fields]), ids.dtype)
             if tensorflow_only.is_on_cpu():

@@ -7,9 +7,10 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import Abilities, Growth, Role, register
+from fmfm_keras.layers._shared.abilities import Growth, Role, register
 from fmfm_keras.layers._shared.base import Config, Shape, check_counts
 from fmfm_keras.layers._shared.crosses import mix, shifted
+from fmfm_keras.layers._shared.head import Head
 from fmfm_keras.tensor import Tensor
 
 SIGNS = 4
@@ -30,7 +31,7 @@ class Combinations:
 
 
 @register
-class PairMemory(Abilities, keras.layers.Layer):
+class PairMemory(Head):
     """A `ClickProbability` that also recalls how often the row's exact pairs of ids were clicked. `fk.train` adds it.
 
     With z = bias + Σ terms, and c and n the clicks and other rows of a pair's two ids, the logit is
@@ -49,7 +50,6 @@ class PairMemory(Abilities, keras.layers.Layer):
     role = Role.HEAD_WITH_MEMORY
 
     def __init__(self, pairs: Sequence[Sequence[int]], entries: int, **kwargs: Any) -> None:
-        kwargs.setdefault("dtype", keras.config.dtype_policy().variable_dtype)
         super().__init__(**kwargs)
         check_counts(self, entries=entries)
         self.pairs, self.entries = tuple((int(first), int(second)) for first, second in pairs), entries
@@ -70,7 +70,7 @@ class PairMemory(Abilities, keras.layers.Layer):
     def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
         *terms, ids = inputs
         logit = sum(terms, ops.convert_to_tensor(self.bias))
-        return keras.activations.sigmoid(logit if training else self.with_recall(logit, ids))
+        return self.from_logit(logit if training else self.with_recall(logit, ids))
 
     def with_recall(self, logit: Tensor, ids: Tensor) -> Tensor:
         return self.scale * logit + self.shift + ops.sum(self.pair_scores(ids), axis=1, keepdims=True)
@@ -101,17 +101,15 @@ class PairMemory(Abilities, keras.layers.Layer):
         self.counts.assign(np.concatenate([own.counts for own in by_pair])[order])
 
     def hand_weights_to(self, copy: keras.layers.Layer, growth: Growth) -> None:
-        """An id that has gone to a new token forgets its counts."""
+        """An id that has gone to a new token, or whose field was dropped, forgets its counts."""
         super().hand_weights_to(copy, growth)
         keys, counts, singles = self.keys.numpy(), self.counts.numpy().copy(), growth.old.singles
         for number, pair in enumerate(self.pairs):
             (own,) = np.nonzero(keys[:, 0] == number)
             for column, ids in zip(pair, keys[own, 1:].T):
-                counts[own[growth.old_ids[singles[column].vocabulary][ids] != ids]] = 0
+                old_ids = growth.old_ids[singles[column].vocabulary]
+                counts[own[old_ids.take(ids, mode="clip") != ids]] = 0
         copy.counts.assign(counts)
-
-    def compute_output_shape(self, input_shape: Shape) -> tuple[int | None, ...]:
-        return tuple(input_shape[0])
 
     def flops(self, features: int = 0) -> int:
         return 2 + 2 * SIGNS * len(self.pairs)

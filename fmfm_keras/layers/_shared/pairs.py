@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras.layers._shared import backend, forms
-from fmfm_keras.layers._shared.abilities import Abilities, Role, ServingStore
+from fmfm_keras.layers._shared.abilities import Abilities, Growth, Role, ServingStore
 from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer
 from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers._shared.scopes import Substitute, substitute_for
@@ -103,6 +103,13 @@ class EmbeddingPairLayer(PairLayer, TermLayer):
         """Whether a pair scores ⟨M v_f, v_g⟩ for one embedding of each field, so that `matrices` can give M."""
         return False
 
+    def grown_config(self, growth: Growth) -> Config:
+        """An added field is paired with every other. The scores of those pairs come last."""
+        if not growth.added or (self.pairs is None and self.reduce):
+            return self.get_config()
+        added = [(f, spec.number) for spec in growth.added for f in range(spec.number)]
+        return self.get_config() | {"pairs": [*(self.pairs or self.field_pairs), *added]}
+
     def _strips(self, inputs: Embeddings) -> list[tuple[Tensor, list[int], Tensor]]:
         """For each field f with pairs (f, g): its embedding, the g's, and their embeddings side by side."""
         partners = {f: [g for _, g in pairs] for f, pairs in itertools.groupby(self.field_pairs, lambda pair: pair[0])}
@@ -176,6 +183,11 @@ class PairKernelLayer(BilinearInteraction, KernelLayer):
         sizes, squares = self.pair_sizes(), np.square(self.kernel.numpy().ravel(), dtype=np.float64)
         return np.add.reduceat(squares, np.cumsum(sizes) - sizes) / sizes
 
+    def hand_weights_to(self, copy: "PairKernelLayer", growth: Growth) -> None:
+        if not growth.added:
+            return super().hand_weights_to(copy, growth)
+        hand_over_by_pair(self, copy, copy.pair_sizes())
+
     def sparsity(self) -> dict[str, float]:
         return {"pairs": float(np.mean(self.pair_strengths() == 0))}
 
@@ -196,6 +208,13 @@ class PairKernelLayer(BilinearInteraction, KernelLayer):
     def served(self, store: ServingStore) -> Substitute | None:
         compacted = self.compacted()
         return compacted and (compacted.served(store) or compacted)
+
+
+def hand_over_by_pair(old: PairLayer, copy: PairLayer, sizes: np.ndarray) -> None:
+    """Write the kernel of `old` into that of `copy`, which has more pairs, with `sizes` weights each."""
+    pairs, flat = set(old.field_pairs), np.array(copy.kernel.numpy()).ravel()
+    flat[np.repeat([pair in pairs for pair in copy.field_pairs], sizes)] = old.kernel.numpy().ravel()
+    copy.kernel.assign(flat.reshape(copy.kernel.shape))
 
 
 class PairSquare:

@@ -12,6 +12,7 @@ from fmfm_keras import limits
 from fmfm_keras.layers._shared import backend, noise
 from fmfm_keras.layers._shared.abilities import Abilities, Growth, ServingStore
 from fmfm_keras.layers._shared.base import Config, Constraint, Initializer, Regularizer, Shape
+from fmfm_keras.layers._shared.field_weights import FieldRows, FieldWeights
 from fmfm_keras.layers._shared.layout import Features, FieldLayout, Fields, FieldSpec
 from fmfm_keras.layers._shared.lookup import Embeddings, Gather, Lookup, Read, Reading, scaled
 from fmfm_keras.layers._shared.scopes import Substitute, note_join, penalty_factor, substitute_for
@@ -30,9 +31,12 @@ class TableLayer(Abilities, keras.layers.Layer):
     Attributes:
         layout: The fields.
         tables: The weights, one for each width of row. A row is a feature's `vectors` vectors.
+        field_weights: The further weights of vectors and histories, if there are any such fields.
     """
 
     pools_lists: ClassVar[bool] = True
+    attends: ClassVar[bool] = True
+    """Whether a history is pooled by attention. Otherwise it is read as any list."""
 
     def __init__(
         self,
@@ -45,6 +49,7 @@ class TableLayer(Abilities, keras.layers.Layer):
         embeddings_initializer: Initializer = "uniform",
         embeddings_regularizer: Regularizer = None,
         embeddings_constraint: Constraint = None,
+        frozen: Sequence[str] = (),
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -54,10 +59,14 @@ class TableLayer(Abilities, keras.layers.Layer):
         self.layout = FieldLayout.of(fields)
         self.dims = _field_dims(self.layout, embedding_dim)
         self.l2, self.dropout, self.seed = l2, dropout, seed
+        self.frozen = tuple(frozen)
+        if not set(frozen) <= set(self.layout.names):
+            raise ValueError(f"frozen takes a list of the fields {self.layout.names}, got {frozen!r}.")
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
         self.seed_generator = keras.random.SeedGenerator(seed)
+        self.field_weights: FieldWeights | None = None
         by_vocabulary = {spec.vocabulary: dim for spec, dim in zip(self.layout.fields, self.dims)}
         self.lookup = Lookup(self.layout, [vectors * dim for _, dim in sorted(by_vocabulary.items())])
         self._require_memory(1 if isinstance(fields, dict) else _COPIES_IN_TRAINING)  # a loaded model may only predict
@@ -99,6 +108,25 @@ class TableLayer(Abilities, keras.layers.Layer):
         ]
         for table in self.tables:
             mark_as_table(table)
+        if self.layout.vectors or self.layout.histories:
+            start = keras.initializers.serialize(self.embeddings_initializer)
+            self.field_weights = FieldWeights(
+                self.layout, self.widths, self.attends, start, self.l2, self.variable_dtype
+            )
+            self.field_weights.trainable = self.trainable
+
+    @property
+    def widths(self) -> list[int]:
+        """Of each field's rows."""
+        return [self.lookup.widths[spec.vocabulary] for spec in self.layout.fields]
+
+    @property
+    def frozen_vocabularies(self) -> set[int]:
+        return {spec.vocabulary for spec in self.layout.fields if spec.name in self.frozen}
+
+    @property
+    def unpooled_lists(self) -> list[FieldSpec]:
+        return [spec for spec in self.layout.lists if not self._reading().pools(spec)]
 
     def call(self, features: Features | Tensor, training: bool = False) -> Embeddings:
         features = self._as_features(features)
@@ -106,7 +134,9 @@ class TableLayer(Abilities, keras.layers.Layer):
             return substitute(features)
         if not training or not (self.l2 or self.dropout):
             return self._embed(features, self.read, checks_ids=True)
-        few_shapes = noise.is_fused() and (not self.layout.lists or (self.pools_lists and self.lookup.packs_lists))
+        few_shapes = noise.is_fused() and (
+            not self.layout.lists or (not self.unpooled_lists and self.lookup.packs_lists)
+        )
         gathers = self.lookup.gathers(features, self.layout, self._reading(few_shapes=few_shapes))
         rows, penalty = noise.regularized(
             [self.read(gather.width, gather.places) for gather in gathers],
@@ -122,7 +152,7 @@ class TableLayer(Abilities, keras.layers.Layer):
         return self._output(gathers, rows, features)
 
     def _reading(self, checks_ids: bool = True, few_shapes: bool = False) -> Reading:
-        return Reading(self.variable_dtype, checks_ids, few_shapes, self.pools_lists)
+        return Reading(self.variable_dtype, checks_ids, few_shapes, self.pools_lists, not self.attends)
 
     def _embed(self, features: Features, read: Read, checks_ids: bool) -> Embeddings:
         gathers = self.lookup.gathers(features, self.layout, self._reading(checks_ids))
@@ -132,7 +162,24 @@ class TableLayer(Abilities, keras.layers.Layer):
 
     def _output(self, gathers: Sequence[Gather], rows: Sequence[Tensor], features: Features) -> Embeddings:
         """The layer's output, from the scaled rows of the gathers."""
-        return self.output_from_rows(self.lookup.assemble(gathers, rows))
+        if self.field_weights is None and self.pools_lists:
+            return self.output_from_rows(self.lookup.assemble(gathers, rows))
+        return self.output_from_fields(self._completed(self.lookup.by_field(gathers, rows), features), features)
+
+    def field_rows(self, features: Features, layout: FieldLayout, read: Read) -> FieldRows:
+        """The rows of the fields of `layout`, whose ids come straight from an encoder."""
+        gathers = self.lookup.gathers(features, layout, self._reading(checks_ids=False))
+        rows = [scaled(read(gather.width, gather.places), gather) for gather in gathers]
+        return self._completed(self.lookup.by_field(gathers, rows), features)
+
+    def _completed(self, rows: FieldRows, features: Features) -> FieldRows:
+        return self.field_weights.applied(rows, features) if self.field_weights else rows
+
+    def output_from_fields(self, rows: FieldRows, features: Features) -> Embeddings:
+        listed = [rows[spec.number] for spec in self.layout.fields]
+        if self.lookup.mixed:
+            return self.output_from_rows(listed)
+        return self.output_from_rows(ops.reshape(ops.concatenate(listed, axis=1), (-1, len(listed), self.widths[0])))
 
     def output_from_rows(self, embeddings: Embeddings) -> Embeddings:
         """The layer's output, from each field's row."""
@@ -171,7 +218,12 @@ class TableLayer(Abilities, keras.layers.Layer):
         return self.tables[list(self.lookup.table_rows).index(width)]
 
     def read(self, width: int, places: Tensor) -> Tensor:
-        return backend.gather_rows(self.table(width), places)
+        rows = backend.gather_rows(self.table(width), places)
+        for vocabulary in self.frozen_vocabularies:
+            if self.lookup.widths[vocabulary] == width:  # a row with no gradient stays as it is
+                ids = ops.expand_dims(places, -1) - self.lookup.offsets[vocabulary]
+                rows = ops.where((ids >= 0) & (ids < self.layout.sizes[vocabulary]), ops.stop_gradient(rows), rows)
+        return rows
 
     def reader_from(self, store: ServingStore) -> Read:
         readers = {width: store.reader(self.table(width)) for width in self.lookup.table_rows}
@@ -204,21 +256,36 @@ class TableLayer(Abilities, keras.layers.Layer):
         return type(self).read is TableLayer.read and self.compute_dtype == self.variable_dtype
 
     @property
-    def fields_in_output_order(self) -> list[FieldSpec]:
-        return list(self.layout.fields) if self.pools_lists else [*self.layout.singles, *self.layout.lists]
+    def gathered_parts(self) -> list[list[FieldSpec]]:
+        """The fields in each tensor that the kernels fill: those with one row each, then each unpooled list."""
+        unpooled = self.unpooled_lists
+        pooled = [spec for spec in self.layout.fields if spec not in unpooled]
+        return [part for part in (pooled, *([spec] for spec in unpooled)) if part]
 
     @property
-    def gathered_width(self) -> int | None:
-        """The numbers in an example's rows, unless that depends on its lists."""
-        return TableLayer.numbers_per_example(self) if self.pools_lists or not self.layout.lists else None
+    def gathered_widths(self) -> list[int | None]:
+        """The numbers that an example has in each of those, unless that depends on its list."""
+        widths, unpooled = self.widths, self.unpooled_lists
+        return [
+            None if part[0] in unpooled else sum(widths[spec.number] for spec in part) for part in self.gathered_parts
+        ]
 
-    def output_from_gathered(self, rows: Tensor, features: Features) -> Embeddings:
-        """The layer's output, from the fields' scaled and pooled rows side by side."""
-        widths = [self.lookup.widths[spec.vocabulary] for spec in self.layout.fields]
-        if not self.lookup.mixed:
-            return self.output_from_rows(ops.reshape(rows, (-1, len(widths), widths[0])))
-        note_join(pieces := backend.split(rows, widths, axis=1), rows)
-        return pieces
+    def output_from_gathered(self, parts: Sequence[Tensor], features: Features) -> Embeddings:
+        """The layer's output, from those tensors."""
+        widths = self.widths
+        if self.field_weights is None and self.pools_lists:
+            if not self.lookup.mixed:
+                return self.output_from_rows(ops.reshape(parts[0], (-1, len(widths), widths[0])))
+            note_join(pieces := backend.split(parts[0], widths, axis=1), parts[0])
+            return pieces
+        rows: FieldRows = {}
+        for fields, width, part in zip(self.gathered_parts, self.gathered_widths, parts):
+            numbers = [spec.number for spec in fields]
+            if width is None:
+                rows[numbers[0]] = ops.reshape(part, (ops.shape(part)[0], -1, widths[numbers[0]]))
+            else:
+                rows |= zip(numbers, backend.split(part, [widths[number] for number in numbers], axis=1))
+        return self.output_from_fields(self._completed(rows, features), features)
 
     def penalty_weights_of(self, vocabulary: int) -> np.ndarray | None:
         """A weight for each id, or None where all are 1."""
@@ -229,10 +296,12 @@ class TableLayer(Abilities, keras.layers.Layer):
     # What it says of itself
 
     def flops(self, features: int = 0) -> int:
-        return 0
+        if self.field_weights is None:
+            return 0
+        return self.field_weights.flops(max(features - len(self.dims), 0) // max(len(self.layout.histories), 1) + 1)
 
     def numbers_per_example(self) -> int:
-        return sum(self.lookup.widths[spec.vocabulary] for spec in self.layout.fields)
+        return sum(self.widths)
 
     def embedding_dims(self) -> dict[str, int]:
         return dict(zip(self.layout.names, self.dims))
@@ -245,15 +314,29 @@ class TableLayer(Abilities, keras.layers.Layer):
         if self.layout != growth.old:
             return self.get_config()
         l2 = self.l2 * growth.old.rows / growth.new.rows  # the same pull on a feature of the same count
-        return self.get_config() | {"fields": growth.new, "l2": l2}
+        # An added field takes the size of the field whose table it shares, or else the largest.
+        by_vocabulary = {spec.vocabulary: dim for spec, dim in zip(self.layout.fields, self.dims)}
+        dims = [by_vocabulary.get(spec.vocabulary, max(self.dims)) for spec in growth.new.fields]
+        config = self.get_config() | {"fields": growth.new, "l2": l2}
+        return config | ({"embedding_dim": dims} if len(set(dims)) > 1 else {})
 
     def hand_weights_to(self, copy: "TableLayer", growth: Growth) -> None:
-        tables = {id(table) for table in self.tables}
-        for weight, copied in zip(self.weights, copy.weights, strict=True):
-            if self.layout != growth.old or id(weight) not in tables:
-                copied.assign(weight)
-        if self.layout == growth.old:
-            copy.set_rows([rows[ids] for rows, ids in zip(self.get_rows(), growth.old_ids)])
+        if self.layout != growth.old:
+            return super().hand_weights_to(copy, growth)
+        copy.set_rows(self._grown_rows(copy, growth))
+        tables = {id(table) for table in (*self.tables, *copy.tables)}
+        own, copied = ([each for each in layer.weights if id(each) not in tables] for layer in (self, copy))
+        if not growth.added:
+            for weight, twin in zip(own, copied, strict=True):
+                twin.assign(weight)
+        elif copy.field_weights:
+            copy.field_weights.take_over(self.field_weights, silences_added=self.widths[0] == copy.widths[0])
+
+    def _grown_rows(self, copy: "TableLayer", growth: Growth) -> list[np.ndarray]:
+        """An added field's rows are zeros, so that it adds nothing to any term."""
+        kept = [rows[ids] for rows, ids in zip(self.get_rows(), growth.old_ids)]
+        added = list(zip(copy.layout.sizes, copy.lookup.widths))[len(kept) :]
+        return kept + [np.zeros(shape, self.variable_dtype) for shape in added]
 
     # Saving
 
@@ -285,6 +368,7 @@ class TableLayer(Abilities, keras.layers.Layer):
             "embeddings_initializer": keras.initializers.serialize(self.embeddings_initializer),
             "embeddings_regularizer": keras.regularizers.serialize(self.embeddings_regularizer),
             "embeddings_constraint": keras.constraints.serialize(self.embeddings_constraint),
+            "frozen": list(self.frozen),
             "seed": self.seed,
         }
 

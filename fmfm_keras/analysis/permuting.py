@@ -1,0 +1,65 @@
+"""`importance`: how much worse a model does when one field is shuffled."""
+
+import numpy as np
+import pyarrow as pa
+
+from fmfm_keras.data.pipeline import check_positive
+from fmfm_keras.scoring.comparing import differences_of
+from fmfm_keras.scoring.evaluating import labelled_predictor, read_labelled, score_batches
+from fmfm_keras.scoring.exports import lacks_schema
+from fmfm_keras.scoring.predictors import AnyModel
+from fmfm_keras.sources import Batch, Source
+from fmfm_keras.sources.sampling import RowSample
+
+
+def importance(
+    model: AnyModel,
+    source: Source,
+    *,
+    label: str | None = None,
+    max_rows: int = 100_000,
+    sampled_rate: float = 1.0,
+    seed: int = 0,
+) -> pa.Table:
+    """Permutation importance (Breiman 2001): each field in turn is shuffled among the rows.
+
+    It shows what this model relies on. Two fields that say the same may share their importance, and a model that was
+    trained without one of them may lose nothing.
+
+    Args:
+        model: A Keras model, its file, or an export's folder.
+        source: Labelled data that it has not trained on.
+        label: Of several labels, the one to measure. The first by default.
+        max_rows: A larger source is sampled down to at most about so many.
+        sampled_rate: The share of the negative rows that `source` has kept, if it was down-sampled.
+        seed: Of the shuffles.
+
+    Returns:
+        An Arrow table with a row for each `field`, the most important first. `importance` is the rise in log loss, or
+        for a number in RMSE, and `low` and `high` are the ends of its 95% interval. `auc_drop` is the fall in AUC.
+    """
+    check_positive(max_rows=max_rows)
+    predictor = labelled_predictor(model, label if lacks_schema(model) else None, sampled_rate)
+    schema, label = predictor.schema, label or predictor.schema.labels[0]
+    if label not in (*schema.labels, *schema.joints):
+        raise ValueError(f"label takes one of {[*schema.labels, *schema.joints]}, got {label!r}.")
+    sample = RowSample(max_rows)
+    for batch in read_labelled(predictor, source):
+        sample.add(batch)
+    table, random = sample.table(), np.random.default_rng(seed)
+    intact = score_batches(predictor, [Batch(table, str, clean=True)], source)[0].with_joints()
+    results = []
+    for field in (field for field in schema.fields if field.columns):
+        order = random.permutation(len(table))
+        columns = {
+            name: table[name].take(order) if name in field.columns else table[name] for name in table.column_names
+        }
+        shuffled, _ = score_batches(predictor, [Batch(pa.record_batch(columns), str, clean=True)], source, warns=False)
+        changes = differences_of(shuffled.with_joints(), intact, label, sampled_rate)
+        loss = changes.get("log_loss") or changes["rmse"]
+        results.append(
+            {"field": field.name, "importance": loss["difference"], "low": loss["low"], "high": loss["high"]}
+        )
+        if "auc" in changes:
+            results[-1]["auc_drop"] = -changes["auc"]["difference"]
+    return pa.Table.from_pylist(results).sort_by([("importance", "descending")])

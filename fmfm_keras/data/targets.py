@@ -1,0 +1,65 @@
+"""The labels and the weights of a batch, as Keras takes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fmfm_keras.data import encoded
+from fmfm_keras.features import FieldEncoder
+from fmfm_keras.runtime import tf
+
+ByLabel = np.ndarray | dict[str, np.ndarray]
+
+
+def sampling_weights(labels: Mapping[str, np.ndarray], kept_rate: float) -> np.ndarray:
+    """How many rows each one stands for. Down-sampling drops rows whose first label is 0."""
+    return np.where(next(iter(labels.values())) == 0, 1 / kept_rate, 1.0)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """A missing label becomes 0, with a weight of 0.
+
+    Attributes:
+        kept_rate: The share of the negative rows in the data. The first label's loss corrects for it by itself.
+    """
+
+    encoder: FieldEncoder
+    kept_rate: float = 1.0
+
+    @property
+    def needs_weights(self) -> bool:
+        schema = self.encoder.schema
+        return bool(schema.weight) or any(label.has_gaps for label in schema.targets)
+
+    @property
+    def _weighs_each_label(self) -> bool:
+        labels = self.encoder.schema.targets
+        return len(labels) > 1 and (self.kept_rate != 1 or any(label.has_gaps for label in labels))
+
+    def of(self, table: pa.RecordBatch, factors: np.ndarray | float = 1.0) -> tuple[ByLabel, ByLabel]:
+        """`(batch, 1)` labels and `(batch,)` weights, which `factors` multiply. Each is a dict if it needs to be."""
+        schema = self.encoder.schema
+        values = encoded.labels_of(table, schema)
+        row_weights = encoded.weights_of(table) / np.float32(self.encoder.totals.mean_weight)  # the penalty expects 1
+        labels, weights = {}, {}
+        for number, (name, own) in enumerate(values.items()):
+            labels[name], weights[name] = own[:, None], row_weights * factors
+            if schema.targets[number].has_gaps:
+                labels[name], weights[name] = np.nan_to_num(labels[name]), weights[name] * ~np.isnan(own)
+            if number and self.kept_rate != 1:
+                weights[name] = weights[name] * sampling_weights(values, self.kept_rate).astype(np.float32)
+        first = schema.labels[0]
+        return (
+            labels[first] if isinstance(schema.label, str) else labels,
+            weights if self._weighs_each_label else weights[first],
+        )
+
+    def specs(self) -> tuple[object, object]:
+        schema, label, weight = self.encoder.schema, tf.TensorSpec((None, 1)), tf.TensorSpec((None,))
+        return (
+            label if isinstance(schema.label, str) else dict.fromkeys(schema.labels, label),
+            dict.fromkeys(schema.labels, weight) if self._weighs_each_label else weight,
+        )

@@ -1,0 +1,81 @@
+"""The pairs of a context and a candidate that `recommend` leaves out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fmfm_keras import sources
+from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
+from fmfm_keras.sources import Batch, Request, Source
+from fmfm_keras.sources.keys import keys_of_rows
+
+
+@dataclass(frozen=True)
+class ExcludedPairs:
+    """For each context of a batch, the span of `candidates` that it excludes."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    candidates: np.ndarray
+
+    def of(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
+        """For each excluded pair of some contexts, its row within the block and its candidate's row."""
+        rows, places = _spans(self.starts[block], self.ends[block])
+        return rows, self.candidates[places]
+
+
+class Exclusions:
+    """Holds 12 bytes for each pair. Keys match as tokens do."""
+
+    def __init__(self, source: Source, on: tuple[str, str] | None, contexts: Batch, items: Batch) -> None:
+        if on is None and (on := _key_columns(source, contexts, items)) is None:
+            source, on = [], (contexts.table.column_names[0], items.table.column_names[0])
+        self._context_column, item_column = on
+        for name, side, role in zip(on, (contexts, items), ("contexts", "candidates"), strict=True):
+            if name not in side.table.column_names:
+                raise DataError(f'exclude_on names "{name}" for the {role}, which have {side.table.column_names}.')
+        item_keys = keys_of_rows(items, [item_column])[0]
+        item_order = np.argsort(item_keys).astype(np.int32)
+        item_keys = item_keys[item_order]
+        keys, candidates, pairs = [np.zeros(0, np.uint64)], [item_order[:0]], 0
+        for batch in sources.read(source, Request(tuple(on), conventions=items.conventions)):
+            rows, places = _spans(*_ranges(item_keys, keys_of_rows(batch, [item_column])[0]))
+            keys.append(keys_of_rows(batch, [self._context_column])[0][rows])
+            candidates.append(item_order[places])
+            pairs += len(batch)
+        order = np.argsort(all_keys := np.concatenate(keys))
+        self._keys, self._candidates = all_keys[order], np.concatenate(candidates)[order]
+        if pairs and not len(order):
+            warn(
+                f'No "{item_column}" of {sources.name_of(source)} is a candidate, so nothing is excluded.',
+                UnmatchedKeysWarning,
+            )
+
+    def pairs_of(self, contexts: Batch) -> ExcludedPairs:
+        return ExcludedPairs(*_ranges(self._keys, keys_of_rows(contexts, [self._context_column])[0]), self._candidates)
+
+
+def _key_columns(source: Source, contexts: Batch, items: Batch) -> tuple[str, str] | None:
+    """None for a source with no rows."""
+    sides = [side.table.column_names for side in (contexts, items)]
+    first = next(sources.read(source, Request((), tuple(dict.fromkeys(sides[0] + sides[1])), others=True)), None)
+    if first is None:
+        return None
+    shared = [[name for name in side if name in first.table.column_names] for side in sides]
+    if len(shared[0]) != 1 or len(shared[1]) != 1:
+        raise DataError(
+            f"exclude needs one column of the contexts and one of the candidates, and has {shared[0]} and {shared[1]}. "
+            'Name the two, as in exclude_on=("user", "item").'
+        )
+    return shared[0][0], shared[1][0]
+
+
+def _ranges(in_order: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.searchsorted(in_order, keys, "left"), np.searchsorted(in_order, keys, "right")
+
+
+def _spans(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every place in the spans from `starts` to `ends`, each after the number of its span."""
+    lengths = ends - starts
+    numbers = np.repeat(np.arange(len(starts)), lengths)
+    return numbers, np.arange(len(numbers)) + (ends - np.cumsum(lengths))[numbers]
