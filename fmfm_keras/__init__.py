@@ -3,7 +3,7 @@
 from fmfm_keras import extend, layers, models
 from fmfm_keras.analysis import Explanation, explain, importance, plots
 from fmfm_keras.compress import shrink, shrink_sweep
-from fmfm_keras.data import dataset, synthetic_log
+from fmfm_keras.data import dataset, synthetic_log, synthetic_shop
 from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorseModelError
 from fmfm_keras.features import (
     Categorical,
@@ -68,5 +68,6 @@ __all__ = [
     "shrink",
     "shrink_sweep",
     "synthetic_log",
+    "synthetic_shop",
     "train",
 ]

@@ -103,6 +103,22 @@ def attentive(x, w):
     return total
 
 
+def target_attention(x, w):
+    target, items = x
+    first_ages = [0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256]
+    scores = []
+    for age, item in zip(range(len(items) - 1, -1, -1), items):
+        cosine = target @ w[0] @ item / np.sqrt((target @ target + 1e-6) * (item @ item + 1e-6))
+        scores.append(4 * cosine + w[1][sum(first <= age for first in first_ages) - 1])
+    return softmax(np.array(scores)) @ items
+
+
+def mixture(x, w):
+    x = np.concatenate(x)
+    experts = np.maximum(x @ w[0] + w[1], 0).reshape(3, -1)
+    return [softmax(gate) @ experts for gate in (x @ w[2]).reshape(2, 3)]
+
+
 @dataclass
 class Case:
     make: Callable  # from the number of fields
@@ -114,6 +130,8 @@ class Case:
         random = np.random.default_rng(fields)
         if self.takes == "ids":
             return random.integers(IDS, size=(batch, fields), dtype=np.int32)
+        if self.takes == "history":  # of as many items as there are fields
+            return [random.normal(0, 0.5, shape).astype(dtype) for shape in ((batch, DIM + 1), (batch, fields, DIM))]
         if self.takes in ("mixed", "terms"):
             dims = [1 + f % 4 * (self.takes == "mixed") for f in range(fields)]
             return [random.normal(0, 0.5, (batch, dim)).astype(dtype) for dim in dims]
@@ -151,6 +169,9 @@ CASES = {
     "FieldAttention": Case(lambda n: layers.FieldAttention(1, 2, 4), autoint),
     "ThreeFieldInteraction": Case(lambda n: layers.ThreeFieldInteraction(4), triples, fewest=3),
     "AttentiveFFMInteraction": Case(lambda n: layers.AttentiveFFMInteraction(1), attentive, "slots"),
+    "TargetAttention": Case(lambda n: layers.TargetAttention(), target_attention, "history"),
+    "MixtureOfExperts": Case(lambda n: layers.MixtureOfExperts(2, 3, 4), mixture, "mixed"),
+    "PredictedNumber": Case(lambda n: layers.PredictedNumber(3, 2), lambda x, w: 3 + 2 * (sum(x) + w[0]), "terms"),
     "ClickProbability": Case(
         lambda n: layers.ClickProbability(), lambda x, w: 1 / (1 + np.exp(-sum(x) - w[0])), "terms"
     ),
@@ -306,3 +327,20 @@ def test_lists_are_taken_as_keras_embeddings_give_them(name):
     layer, x = case.make(4), case.inputs(4)
     listed = [x[:, f : f + 1] if f % 2 else x[:, f] for f in range(4)]
     assert_scores(case, layer, x, functional(layer, listed)(listed))
+
+
+def test_attention_skips_padding_on_either_side_and_scores_several_targets():
+    random = np.random.default_rng(0)
+    targets, ids = (
+        random.normal(size=(3, 2, DIM)).astype("float32"),
+        np.array([[1, 2, 0, 0], [0, 3, 4, 1], [0, 0, 0, 0]]),
+    )
+    embedding, layer = keras.layers.Embedding(IDS, DIM, mask_zero=True), layers.TargetAttention()
+    inputs = [keras.Input((2, DIM)), keras.Input((4,), dtype="int32")]
+    model = randomized(keras.Model(inputs, layer([inputs[0], embedding(inputs[1])])))
+    table, weights = embedding.get_weights()[0], layer.get_weights()
+    expected = np.zeros((3, 2, DIM))
+    for row, candidate in itertools.product(range(2), range(2)):
+        expected[row, candidate] = target_attention([targets[row, candidate], table[ids[row][ids[row] > 0]]], weights)
+    for found in (model([targets, ids]), layer([targets, table[ids], ids])):
+        np.testing.assert_allclose(ops.convert_to_numpy(found), expected, atol=1e-5)

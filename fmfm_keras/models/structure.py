@@ -10,7 +10,6 @@ from fmfm_keras.features.carrying import encoder_of, features_of
 from fmfm_keras.layers._shared.abilities import Role, abilities_of
 from fmfm_keras.layers._shared.pairs import Pair
 from fmfm_keras.models.wiring import Outputs, by_label
-from fmfm_keras.tensor import Tensor
 
 
 @dataclass
