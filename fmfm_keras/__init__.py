@@ -1,30 +1,33 @@
 """Field-matrixed factorization machines and their family, for click prediction on Keras 3."""
 
-from fmfm_keras import extend, layers, models
-from fmfm_keras.analysis import Explanation, explain, importance, plots
-from fmfm_keras.compress import shrink, shrink_sweep
-from fmfm_keras.data import dataset, synthetic_log, synthetic_shop
-from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorseModelError
-from fmfm_keras.features import (
-    Categorical,
-    FieldEncoder,
-    History,
-    Label,
-    MultiValued,
-    Numeric,
-    Schema,
-    Timestamp,
-    Vector,
-    encoder_of,
-)
-from fmfm_keras.models.cost import Cost, cost
-from fmfm_keras.models.embeddings import embeddings
-from fmfm_keras.scoring import compare, evaluate, predict
-from fmfm_keras.serving import export, recommend
-from fmfm_keras.sources import Files, join
-from fmfm_keras.training import callbacks, metrics, optimizers
-from fmfm_keras.training.settings import settings_of
-from fmfm_keras.training.train import train
+from fmfm_keras.launch import is_starting_as_a_command
+
+if not is_starting_as_a_command():
+    from fmfm_keras import extend, layers, models
+    from fmfm_keras.analysis import Explanation, explain, importance, plots
+    from fmfm_keras.compress import shrink, shrink_sweep
+    from fmfm_keras.data import dataset, synthetic_log, synthetic_shop
+    from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorseModelError
+    from fmfm_keras.features import (
+        Categorical,
+        FieldEncoder,
+        History,
+        Label,
+        MultiValued,
+        Numeric,
+        Schema,
+        Timestamp,
+        Vector,
+        encoder_of,
+    )
+    from fmfm_keras.models.cost import Cost, cost
+    from fmfm_keras.models.embeddings import embeddings
+    from fmfm_keras.scoring import compare, evaluate, predict
+    from fmfm_keras.serving import export, recommend
+    from fmfm_keras.sources import Files, join
+    from fmfm_keras.training import callbacks, metrics, optimizers
+    from fmfm_keras.training.settings import settings_of
+    from fmfm_keras.training.train import train
 
 __version__ = "0.3.0"
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fmfm_keras import defaults
 from fmfm_keras.features.vocabulary import Vocabulary
+from fmfm_keras.team import Team
 
 _MOST_VALUES = 1 << 15
 _MISSING, FIRST_BUCKET = 1, 2
@@ -31,6 +32,14 @@ class Histogram:
         bits = values.view(np.int32).astype(np.int64)
         ranks = np.concatenate([self._ranks, np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)])
         counts = np.concatenate([self._counts, np.bincount(inverse, weights[used], len(values))])
+        self._keep(ranks, counts)
+
+    def pool(self, team: Team) -> None:
+        """Take in the counts of the other workers."""
+        self._missing, self._dropped_bits = sum(team.values(float(self._missing))), max(team.values(self._dropped_bits))
+        self._keep(team.joined(self._ranks), team.joined(self._counts.astype(np.float64)))
+
+    def _keep(self, ranks: np.ndarray, counts: np.ndarray) -> None:
         while True:
             self._ranks, inverse = np.unique(-(-ranks >> self._dropped_bits << self._dropped_bits), return_inverse=True)
             if len(self._ranks) <= _MOST_VALUES:

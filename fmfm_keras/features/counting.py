@@ -8,6 +8,7 @@ import pyarrow as pa
 from fmfm_keras.features.token_table import keys
 from fmfm_keras.sources.spool import Spool
 from fmfm_keras.sources.tensors import to_tensor
+from fmfm_keras.team import Team
 
 # So many distinct tokens, or so many bytes of them, are counted in memory. More go to disk in sorted runs.
 RUN_TOKENS = 1_000_000
@@ -57,6 +58,15 @@ class TokenCounter:
             self._held, self._fresh = [_merge(self._held)], 0.0
             if _share_of_a_run(self._held[0]) >= 1:
                 self._runs.append(self._held.pop())
+
+    def pooled(self, team: Team) -> "TokenCounter":
+        """With the counts of the other workers."""
+        if team.count == 1:
+            return self
+        counter = TokenCounter()
+        for part in team.pooled(self.totals()):
+            counter._hold(part["slot"].to_numpy(), part["token"], *(part[name].to_numpy() for name in _SUMMED))
+        return counter
 
     def totals(self) -> Iterator[pa.RecordBatch]:
         """Each distinct token once, in tables of about a run's size."""

@@ -29,6 +29,7 @@ from fmfm_keras.layers._shared.scopes import substitute_for
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch, Conventions, Source
 from fmfm_keras.storing import FORMAT_VERSION, check_format
+from fmfm_keras.team import ALONE, Team
 
 
 class FieldEncoder:
@@ -107,9 +108,10 @@ class FieldEncoder:
         previous: "FieldEncoder | None",
         max_absent: int,
         conventions: Conventions,
+        team: Team = ALONE,
     ) -> "FieldEncoder":
-        """`fit`, for batches that the schema has read with `conventions`."""
-        fitting = Fitting(schema, previous.vocabularies if previous else {}, conventions, max_absent)
+        """`fit`, for batches that the schema has read with `conventions`. Each worker of a `team` has its own."""
+        fitting = Fitting(schema, previous.vocabularies if previous else {}, conventions, max_absent, team)
         fitting.count(batches)
         totals = fitting.totals.added_to(previous.totals) if previous else fitting.totals
         return cls(schema, fitting.vocabularies(), totals, fitting.conventions)

@@ -1,17 +1,19 @@
 """One streaming pass over the data, which learns every vocabulary."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from fmfm_keras import defaults
 from fmfm_keras.errors import DataError
-from fmfm_keras.features.kinds import Learning
+from fmfm_keras.features.kinds import Learner, Learning
 from fmfm_keras.features.schema import Schema
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.sources import Batch, Conventions
+from fmfm_keras.team import Team
 
 
 @dataclass(frozen=True)
@@ -55,33 +57,58 @@ class Fitting:
     """
 
     def __init__(
-        self, schema: Schema, earlier: Mapping[str, Vocabulary], conventions: Conventions, max_absent: int
+        self, schema: Schema, earlier: Mapping[str, Vocabulary], conventions: Conventions, max_absent: int, team: Team
     ) -> None:
-        self.conventions = conventions
+        self.conventions, self._team = conventions, team
         self._schema, self._earlier = schema, earlier
         self._names = list(dict.fromkeys(schema.vocabulary_names.values()))
-        self._learning = Learning(TokenVocabularies(self._names, earlier, max_absent), earlier, conventions)
+        self._learning = Learning(TokenVocabularies(self._names, earlier, max_absent, team), earlier, conventions)
         self._learners = [field.learner(self._learning) for field in schema.fields]
         self._rows, self._weight = 0, 0.0
         self._powers = np.zeros((len(schema.labels), 3))  # the sums of each label's 0th, 1st and 2nd power
 
     def count(self, batches: Iterable[Batch]) -> None:
-        for batch in batches:
-            table = batch.table
-            weights = table[self._schema.weight].to_numpy() if self._schema.weight else None
-            for learner in self._learners:
-                learner.add(table, weights)
-            self._learning.tokens.end_batch()
-            weights = np.ones(len(batch)) if weights is None else weights
-            self._rows += len(batch)
-            self._weight += weights.sum(dtype=np.float64)
-            for sums, name in zip(self._powers, self._schema.labels):
-                values = table[name].to_numpy().astype(np.float64)
-                is_known = ~np.isnan(values)
-                sums += [np.sum(weights[is_known] * values[is_known] ** power) for power in range(3)]
-            self.conventions = self.conventions.learned_from(batch.findings)
+        """In a team, `batches` are this worker's. Afterwards all workers have learned the same."""
+        poolable = [learner for learner in self._learners if learner.can_pool]
+        others = [learner for learner in self._learners if not learner.can_pool]
+        fields = [field for field, learner in zip(self._schema.fields, self._learners) if learner in others]
+        columns = [name for field in fields for name in field.columns] + list(filter(None, [self._schema.weight]))
+        own_tables = (self._counted(batch, poolable) for batch in batches)
+        for table in self._team.pooled(table.select(columns) for table in own_tables) if others else own_tables:
+            for learner in others:
+                learner.add(table, self._weights_in(table))
+        if self._team.count > 1:
+            self._pool(poolable)
         if self._rows and not self._weight:
             raise DataError("Every row has weight 0.")
+
+    def _weights_in(self, table: pa.RecordBatch) -> np.ndarray | None:
+        return table[self._schema.weight].to_numpy() if self._schema.weight else None
+
+    def _counted(self, batch: Batch, learners: Sequence[Learner]) -> pa.RecordBatch:
+        table, weights = batch.table, self._weights_in(batch.table)
+        for learner in learners:
+            learner.add(table, weights)
+        self._learning.tokens.end_batch()
+        weights = np.ones(len(batch)) if weights is None else weights
+        self._rows += len(batch)
+        self._weight += weights.sum(dtype=np.float64)
+        for sums, name in zip(self._powers, self._schema.labels):
+            values = table[name].to_numpy().astype(np.float64)
+            is_known = ~np.isnan(values)
+            sums += [np.sum(weights[is_known] * values[is_known] ** power) for power in range(3)]
+        self.conventions = self.conventions.learned_from(batch.findings)
+        return table
+
+    def _pool(self, learners: Sequence[Learner]) -> None:
+        team = self._team
+        for learner in learners:
+            learner.pool(team)
+        for counts in self._learning.id_counts.values():
+            counts[:] = team.summed(counts)
+        self._rows, self._weight = team.total(self._rows), sum(team.values(float(self._weight)))
+        self._powers = team.summed(self._powers)
+        self.conventions = self.conventions.pooled(team)
 
     @property
     def totals(self) -> Totals:

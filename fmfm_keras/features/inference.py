@@ -16,7 +16,9 @@ from fmfm_keras.features.labels import Label
 from fmfm_keras.sources import Batch, Request, Source, cells, libffm
 from fmfm_keras.sources.batch import fold
 from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.sources.reader import no_rows_in
+from fmfm_keras.sources.sharing import pooled_sample
+from fmfm_keras.team import Team
 
 _SAMPLE_ROWS = 50_000
 _UNIQUE_SHARE = 0.99  # a log may repeat a few rows
@@ -24,10 +26,12 @@ _FEWEST_ROWS_TO_DROP = 20
 
 
 def infer(
-    source: Source, request: Request, declared: Sequence[Field], label: Label
+    source: Source, request: Request, declared: Sequence[Field], label: Label, team: Team
 ) -> tuple[list[Field], dict[str, str]]:
     """The fields in the columns' order, and a reason for each column that was used or dropped."""
-    columns, clicks = _columns(_sample(source, request), label)
+    if not (sample := pooled_sample(sources.read(source, request), _SAMPLE_ROWS, team)):
+        raise no_rows_in(source)
+    columns, clicks = _columns(sample, label)
     given = {field.name: (field, "declared") for field in declared}
     profiles: dict[str, Profile | None] = dict.fromkeys(columns)  # None for a column that needs no more guessing
     for name, parts in columns.items():
@@ -53,7 +57,7 @@ def infer(
             fields[name], reasons[name] = guess(name, profile)
             if fields[name] == Categorical(name) and _unique(len(profile.values), profile.rows):
                 suspects.append(name)
-    for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False)):
+    for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False), team):
         del fields[name]
         reasons[name] = "an id that is unique for each row, so it cannot generalise"
     for field in list(fields.values()):
@@ -64,13 +68,6 @@ def infer(
     if not fields:
         raise DataError(f"No column is left to learn from besides the label. Dropped: {list(reasons)}.")
     return list(fields.values()), reasons
-
-
-def _sample(source: Source, request: Request) -> list[Batch]:
-    sample = RowSample(_SAMPLE_ROWS)
-    for batch in sources.not_empty(sources.read(source, request), source):
-        sample.add(batch)
-    return sample.batches()
 
 
 def _columns(sample: list[Batch], label: Label) -> tuple[dict[str, list[Column]], dict[str, list[np.ndarray]]]:
@@ -101,7 +98,7 @@ def _unique(distinct: float, rows: float) -> bool:
     return rows >= _FEWEST_ROWS_TO_DROP and distinct >= _UNIQUE_SHARE * rows
 
 
-def _unique_throughout(source: Source, request: Request) -> list[str]:
+def _unique_throughout(source: Source, request: Request, team: Team) -> list[str]:
     """A sample cannot tell a row's id from one of very many users, so those columns are counted in full."""
     if not request.columns:
         return []
@@ -110,5 +107,6 @@ def _unique_throughout(source: Source, request: Request) -> list[str]:
         rows += len(batch)
         texts = [cells.as_text(Column.of(batch, name)) for name in request.columns]
         counter.add([(slot, text, None) for slot, text in enumerate(texts)])
+    counter, rows = counter.pooled(team), team.total(rows)
     distinct = sum(np.bincount(part["slot"], minlength=len(request.columns)) for part in counter.totals())
     return [name for name, count in zip(request.columns, np.atleast_1d(distinct)) if _unique(count, rows)]

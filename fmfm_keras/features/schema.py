@@ -20,6 +20,7 @@ from fmfm_keras.sources import Batch, Conventions, Request, Source
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.numbers import numbers
 from fmfm_keras.storing import FORMAT_VERSION, check_format, replacing
+from fmfm_keras.team import ALONE, Team
 
 Prediction = TypeVar("Prediction")
 """An array or a tensor."""
@@ -100,11 +101,24 @@ class Schema:
             ignore: Columns to leave out.
             weight: A column of row weights.
         """
+        return cls.inferred_by(ALONE, source, label, overrides, ignore, weight)
+
+    @classmethod
+    def inferred_by(
+        cls,
+        team: Team,
+        source: Source,
+        label: Labels,
+        overrides: Sequence[Field],
+        ignore: Sequence[str],
+        weight: str | None,
+    ) -> "Schema":
+        """`infer`, where each worker of a team has a part of the data."""
         # A history's item is a category, whatever it looks like.
         items = {field.attended_by for field in overrides} - {None, *(field.name for field in overrides)}
-        overrides = [*overrides, *(Categorical(name) for name in items if name)]
+        overrides = [*overrides, *(Categorical(name) for name in sorted(map(str, items)))]
         request = cls.inference_request(label, overrides, ignore, weight)
-        fields, reasons = inference.infer(source, request, overrides, as_labels(label)[0])
+        fields, reasons = inference.infer(source, request, overrides, as_labels(label)[0], team)
         schema = cls(fields, label, weight)
         schema.reasons = reasons
         return schema

@@ -44,6 +44,8 @@ class DenseGraph:
         function: Returns a list of tensors.
         batch: The number of examples, or None for any.
         more_specs: Of the further arguments.
+        autograph: Whether the model needs AutoGraph.
+        own_rows: Only these examples of the features and the rows reach `function`. All by default.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class DenseGraph:
         batch: int | None,
         more_specs: Sequence[tf.TensorSpec] = (),
         autograph: bool = False,
+        own_rows: slice | None = None,
     ) -> None:
         specs, holder = encoder_of(model).layout.input_specs, holder_of(model)
         self._keys = [spec.key for spec in specs]
@@ -61,8 +64,9 @@ class DenseGraph:
         widths = [width for layer in layers for width in layer.gathered_widths]
 
         def traced(*tensors: Tensor) -> list[Tensor]:
-            features = dict(zip(self._keys, tensors))
-            rows, more = list(tensors[len(specs) : len(specs) + len(widths)]), tensors[len(specs) + len(widths) :]
+            given, more = tensors[: len(specs) + len(widths)], tensors[len(specs) + len(widths) :]
+            own = [tensor[own_rows] if own_rows else tensor for tensor in given]
+            features, rows = dict(zip(self._keys, own)), own[len(specs) :]
             return function(features, rows, lambda: _with_rows(holder, layers, features, rows), *more)
 
         signature = [tf.TensorSpec((batch, spec.width), spec.dtype) for spec in specs]

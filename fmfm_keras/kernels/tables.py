@@ -62,17 +62,19 @@ class TableReader:
         self._buffers: list[tuple[np.ndarray, Tensor]] = []
         self._laid_out_for: tuple[int, dict[int, int]] | None = None
 
-    def gather(self, items: Items, seed: int = 0) -> list[Tensor]:
-        """The tensors are written over by the next call."""
+    def gather(self, items: Items, seed: int = 0, examples: slice | None = None) -> list[Tensor]:
+        """The tensors are written over by the next call. With `examples`, only those rows of them are filled."""
         sizes = (items.batch, {number: items.longest(number) for _, number in self._unpooled})
         if sizes != self._laid_out_for:
             self._lay_out(*sizes)
             self._laid_out_for = sizes
         self.reads["table"] = self.memory.addresses()[self._table_of] + self._row_bytes
         self.reads["output"] = self._outputs
-        count, gather = threads.threads_for(self.work(items)), table_kernels().gather
+        start, stop, _ = (examples or slice(None)).indices(items.batch)
+        count = threads.threads_for(self.work(items) * (stop - start) // items.batch)
         arguments = (self.reads, items.starts, items.ids, items.values, items.singles, self.masks, seed)
-        if max(threads.on_ranges(items.batch, count, functools.partial(gather, *arguments))) >= 0:
+        gather = functools.partial(table_kernels().gather, *arguments)
+        if max(threads.on_ranges(stop - start, count, lambda first, last: gather(start + first, start + last))) >= 0:
             items.require_in_range()
         return [tensor for _, tensor in self._buffers]
 

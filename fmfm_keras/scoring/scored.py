@@ -13,6 +13,7 @@ from fmfm_keras.data.targets import sampling_weights
 from fmfm_keras.features import Label, Schema, encoder_of
 from fmfm_keras.models.wiring import check_wiring, numbers_per_example, require_probabilities
 from fmfm_keras.scoring.scorers import plain_scorer, scorer_on_kernels
+from fmfm_keras.team import Team
 
 Predictions = dict[str, np.ndarray]
 """A `(rows,)` for each label."""
@@ -96,8 +97,15 @@ class Scored:
             if encoded.label_key(0) in table.column_names:  # copies, so that the table can be freed
                 labels.append({name: values.copy() for name, values in encoded.labels_of(table, schema).items()})
                 weights.append(encoded.weights_of(table).copy())
-        all_weights = np.concatenate(weights or [np.zeros(0)])
+        all_weights = np.concatenate(weights or [np.zeros(0, np.float32)])
         return cls(schema, concatenated(outputs, schema.labels), concatenated(labels, schema.labels), all_weights)
+
+    def pooled(self, team: Team) -> "Scored":
+        """With the examples of the other workers."""
+        predictions, labels = (
+            {name: team.joined(own) for name, own in part.items()} for part in (self.predictions, self.labels)
+        )
+        return Scored(self.schema, predictions, labels, team.joined(self.weights))
 
     def take(self, rows: np.ndarray) -> "Scored":
         predictions, labels = (

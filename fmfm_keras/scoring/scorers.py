@@ -67,6 +67,11 @@ def scorer_on_kernels(model: keras.Model) -> Iterator[Scorer]:
         yield plain_scorer(model)
 
 
+def has_separable_tables(model: keras.Model) -> bool:
+    """Whether it has tables whose rows can be gathered before the rest of it runs."""
+    return bool(tables_for_kernels(model)) and _dense_graph(model) is not None
+
+
 def _dense_graph(model: keras.Model) -> DenseGraph | None:
     if model not in _dense_graphs:
         held = weakref.proxy(model)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from fmfm_keras.team import Team
+
 READING_VERSION = 2
 
 
@@ -48,3 +50,10 @@ class Conventions:
         marks = dict.fromkeys(self.decimal_commas or (), ",") | findings.declared_marks | findings.decimal_marks
         commas = tuple(sorted(name for name, mark in marks.items() if mark == ","))
         return replace(self, decimal_commas=commas, width=findings.width or self.width)
+
+    def pooled(self, team: Team) -> "Conventions":
+        """With what the other workers have learned from their files."""
+        commas = {name for own in team.values(self.decimal_commas) for name in own or ()}
+        return replace(
+            self, decimal_commas=tuple(sorted(commas)), width=next(filter(None, team.values(self.width)), None)
+        )

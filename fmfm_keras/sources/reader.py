@@ -47,7 +47,7 @@ class Stored:
 
 
 class Combined:
-    """A source that streams `rows`, and adds columns from `others` to them."""
+    """A source that streams `rows`, and changes them, as by adding columns from `others`."""
 
     rows: Source
     others: Source
@@ -60,13 +60,29 @@ class Combined:
         raise NotImplementedError
 
 
+class Share(list[Source]):
+    """One worker's parts of the source `name`.
+
+    Attributes:
+        absent_columns: Those that none of its rows had. None until it has been read, and if it has no rows.
+    """
+
+    def __init__(self, parts: Iterable[Source], name: str) -> None:
+        super().__init__(parts)
+        self.name = name
+        self.absent_columns: list[str] | None = None
+
+
 def read(source: Source, request: Request) -> Iterator[Batch]:
     """The rows of `source` in order, in batches that are never empty."""
     runtime.require_tensorflow()
     runtime.refuse_forked_process()
     findings, parts = Findings(), list(parts_of(source))
     batches = (batch for part in parts for batch in _read_part(part, request) if len(batch))
-    batches = (replace(batch, is_of_several_files=True) if len(parts) > 1 else batch for batch in batches)
+    batches = (
+        replace(batch, is_of_several_files=True) if len(parts) > 1 or isinstance(source, Share) else batch
+        for batch in batches
+    )
     batches = (batch if batch.clean else _noted(batch, request, findings) for batch in batches)
     complete = _with_absent_columns(joined_while_small(batches), request, source)
     return complete if isinstance(source, Stored | Iterator) else ahead(complete)
@@ -74,10 +90,10 @@ def read(source: Source, request: Request) -> Iterator[Batch]:
 
 def name_of(source: Source) -> str:
     """What an error calls the source."""
-    if isinstance(source, Stored):
+    if isinstance(source, Stored | Share):
         return source.name
     if isinstance(source, Combined):
-        return f"{name_of(source.rows)} joined with {name_of(source.others)}"
+        return name_of(source.rows) + ("" if source.others is None else f" joined with {name_of(source.others)}")
     if isinstance(source, list | tuple) and source:
         return ", ".join(map(name_of, source[:3])) + (" and others" if len(source) > 3 else "")
     if isinstance(source, File):
@@ -93,7 +109,11 @@ def not_empty(batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
     for batch in batches:
         yield batch
     if batch is None:
-        raise DataError(f"There are no rows in {name_of(source)}.")
+        raise no_rows_in(source)
+
+
+def no_rows_in(source: Source) -> DataError:
+    return DataError(f"There are no rows in {name_of(source)}.")
 
 
 def version_of(source: Source) -> list[tuple[str, int, int]]:
@@ -156,11 +176,17 @@ def _with_absent_columns(batches: Iterable[Batch], request: Request, source: Sou
             columns = dict(zip(names, batch.table.columns)) | dict.fromkeys(absent, pa.nulls(len(batch)))
             batch = replace(batch, table=pa.record_batch(columns))
         yield batch
-    if never_seen:
-        raise DataError(
-            f'There is no column "{min(never_seen)}" in {name_of(source)}: not one of its rows has that key. Check '
-            "its name, or if it is missing in all of them, say so in one, as with null in JSON."
-        )
+    if isinstance(source, Share):
+        source.absent_columns = None if never_seen is None else sorted(never_seen)
+    elif never_seen:
+        raise column_in_no_row(min(never_seen), source)
+
+
+def column_in_no_row(name: str, source: Source) -> DataError:
+    return DataError(
+        f'There is no column "{name}" in {name_of(source)}: not one of its rows has that key. Check '
+        "its name, or if it is missing in all of them, say so in one, as with null in JSON."
+    )
 
 
 def _read_part(part: Source, request: Request) -> Iterable[Batch]:

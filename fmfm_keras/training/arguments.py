@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -15,11 +17,15 @@ from fmfm_keras.features import Field, Label, Schema, encoder_of, holder_of
 from fmfm_keras.features.changing import changed_to, with_changes
 from fmfm_keras.features.labels import Labels, as_labels
 from fmfm_keras.features.record import TrainingRecord
+from fmfm_keras.layers._shared.tensorflow_only import is_on_cpu
+from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.scored import check_sampled_label
+from fmfm_keras.scoring.scorers import has_separable_tables
 from fmfm_keras.sources import Source
+from fmfm_keras.team import Team
 from fmfm_keras.training.pretrained import Pretrained
 from fmfm_keras.training.validation import Monitor
 
@@ -32,6 +38,7 @@ class Arguments:
 
     Attributes:
         deadline: The reading of `time.monotonic` at which the time budget is spent.
+        team: The strategy's workers, among which the data is divided.
     """
 
     source: Source
@@ -59,6 +66,7 @@ class Arguments:
     pretrained: Pretrained
     freeze: bool | Sequence[str]
     strategy: tf.distribute.Strategy
+    team: Team
     seed: int
     verbose: bool
     builder_options: Mapping[str, Any]
@@ -78,6 +86,20 @@ class Arguments:
 
     def is_out_of_time(self) -> bool:
         return self.deadline is not None and monotonic() >= self.deadline
+
+    @functools.cached_property
+    def has_kernels_on_each_worker(self) -> bool:
+        """On CPUs each worker has a plain model of its own, and the team keeps those equal. That is the faster way."""
+        if self.team.count == 1 or self.strategy.num_replicas_in_sync > self.team.count or not is_on_cpu():
+            return False
+        if self.own_model or tf.distribute.has_strategy() or keras.config.dtype_policy().name != "float32":
+            return False
+        start = self.warm_start
+        return start is None or (has_separable_tables(start) and not walk(start, keras.layers.Embedding))
+
+    def scope(self) -> contextlib.AbstractContextManager[object]:
+        """In which the variables of the model and of its optimizer are made."""
+        return contextlib.nullcontext() if self.has_kernels_on_each_worker else self.strategy.scope()
 
     @property
     def own_model(self) -> keras.Model | None:

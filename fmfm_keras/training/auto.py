@@ -63,13 +63,13 @@ def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Train
         callbacks = [*arguments.callbacks, stopper]
         trained, data = train_one(replace(arguments, model=name, callbacks=callbacks))
         scored = Scored.of(trained.model, data.validation.chunks(), on_kernels=trained.is_on_kernels)
-        candidates.append(_Candidate(trained, scored, stopper.has_stopped))
+        candidates.append(_Candidate(trained, scored.pooled(data.validation.team), stopper.has_stopped))
     members, reason = _chosen(candidates, arguments)
     chosen = members[0].trained
     record = holder_of(chosen.model).record
     assert record is not None
     if len(members) > 1:
-        with arguments.strategy.scope():
+        with arguments.scope():
             chosen = replace(chosen, model=blend([each.trained.model for each in members]))
         recentre(chosen.model, data.training, arguments.kept_rate, chosen.is_on_kernels)
     tried = [_report([each], arguments) for each in candidates] + [_report(members, arguments)] * (len(members) > 1)

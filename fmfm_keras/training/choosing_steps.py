@@ -18,11 +18,16 @@ from fmfm_keras.training.plain_steps import PlainStepper
 from fmfm_keras.training.room import TABLE_COPIES, require_room
 from fmfm_keras.training.settings import Settings
 from fmfm_keras.training.steps import Stepper
+from fmfm_keras.training.team_steps import TeamStepper
 
 
 def stepper_for(model: keras.Model, arguments: Arguments, settings: Settings, rows: int) -> Stepper:
     """`model` is compiled, and `rows` are those of the training data."""
     batch_size = min(settings.batch_size, rows)
+    if arguments.has_kernels_on_each_worker and settings.may_use_kernels:
+        require_room(model)
+        model.optimizer.build(model.trainable_weights)
+        return TeamStepper(model, _trainable(tables_for_kernels(model)), batch_size, arguments)
     may_use_kernels = settings.may_use_kernels and not _is_distributed(arguments.strategy)
     layers = _tables_to_train_in_kernels(model) if may_use_kernels else []
     # FFM's kernel has a loss and an optimizer of its own, so it is not for a model that the user compiled.
@@ -32,7 +37,7 @@ def stepper_for(model: keras.Model, arguments: Arguments, settings: Settings, ro
         return FFMStepper(model, parts, batch_size, arguments.seed, settings.ffm_rate_ratio, arguments.kept_rate)
     require_room(model)
     if not model.optimizer.built:
-        with arguments.strategy.scope():
+        with arguments.scope():
             model.optimizer.build(model.trainable_weights)
     if layers:
         with contextlib.suppress(NotSeparable):
@@ -51,8 +56,12 @@ def _tables_to_train_in_kernels(model: keras.Model) -> list[TableLayer]:
         return []
     if type(model).train_step is not keras.Model.train_step or model.run_eagerly or tf.config.functions_run_eagerly():
         return []
+    return _trainable(tables_for_kernels(model))
+
+
+def _trainable(layers: list[TableLayer]) -> list[TableLayer]:
     return [
         layer
-        for layer in tables_for_kernels(model)
+        for layer in layers
         if all(table.trainable and not (table.regularizer or table.constraint) for table in layer.tables)
     ]

@@ -35,7 +35,7 @@ def finished(trained: Trained, start: keras.Model, arguments: Arguments, data: P
     if arguments.own_model:
         copy_bias(model, start)
         return start
-    with arguments.strategy.scope():
+    with arguments.scope():
         model = remembering.model() if remembering else model
     if arguments.verbose and (memory := memory_of(model)):
         names = [spec.name for spec in data.encoder.layout.singles]
@@ -51,7 +51,7 @@ def _can_remember(model: keras.Model) -> bool:
 def _learn_from(latest: RowStore, earlier: RowStore, trained: Trained, arguments: Arguments) -> None:
     """Nothing is left to validate on, so the rate falls to 0, which leaves as little noise as averaging does."""
     model, settings = trained.model, trained.settings
-    with arguments.strategy.scope():
+    with arguments.scope():
         trainee = compiled(model, settings, arguments.kept_rate)
     stepper = stepper_for(trainee, arguments, settings, latest.rows)
     steps = latest.steps(settings.batch_size)

@@ -71,7 +71,7 @@ class Split:
         seen: SeenRows,
         moments: Moments | None = None,
     ) -> None:
-        self.rule, self._moments = rule, moments
+        self.rule, self._moments, self._team = rule, moments, repeats.team
         self._rows, self._schema, self._seen = rows, schema, seen
         self._hashes = repeats.row_hashes if rule.by_neighbours else repeats.hashes
         self._is_by_hash = rule.by_neighbours or not rule.by_row
@@ -96,9 +96,9 @@ class Split:
         positions, complete_below = self._seen.positions, self._seen.complete_below
         for _, held, _, hashes in self._decisions():
             new = self._positions(hashes if self._moments else hashes[held < 1])
-            positions = np.union1d(positions, new[new < complete_below])
-            if len(positions) > _REMEMBERED_EXAMPLES:
-                positions, complete_below = positions[:_REMEMBERED_EXAMPLES], int(positions[_REMEMBERED_EXAMPLES])
+            positions, complete_below = _lowest(np.concatenate([positions, new]), complete_below)
+        pooled = self._team.joined(positions.astype(np.int64))
+        positions, complete_below = _lowest(pooled, min(self._team.values(complete_below)))
         return SeenRows(self._seen.seed, positions.astype(np.uint32), complete_below)
 
     def _positions(self, hashes: np.ndarray) -> np.ndarray:
@@ -111,7 +111,7 @@ class Split:
         for positions in map(self._positions, self._hashes()):
             positions = positions[positions < self._seen.complete_below]
             known, repeated = known + len(positions), repeated + np.isin(positions, self._seen.positions).sum()
-        return repeated > _OVERLAP * known
+        return self._team.total(repeated) > _OVERLAP * self._team.total(known)
 
     def _decisions(self) -> Iterator[tuple[Batch, np.ndarray, np.ndarray, np.ndarray]]:
         """Each batch, with the share of each row that is held out, whether it survives sampling, and its hash."""
@@ -144,6 +144,14 @@ class Split:
             weights = pa.array((batch.table[name].to_numpy() * shares).astype(np.float32))
             batch = replace(batch, table=batch.table.set_column(batch.table.column_names.index(name), name, weights))
         return batch.filter((shares > 0) & is_kept)
+
+
+def _lowest(positions: np.ndarray, complete_below: int) -> tuple[np.ndarray, int]:
+    """As many distinct positions as a model remembers, and the bound below which those are all."""
+    positions = np.unique(positions[positions < complete_below])
+    if len(positions) > _REMEMBERED_EXAMPLES:
+        return positions[:_REMEMBERED_EXAMPLES], int(positions[_REMEMBERED_EXAMPLES])
+    return positions, complete_below
 
 
 def _filled(batches: Iterator[Batch]) -> Iterator[Batch]:

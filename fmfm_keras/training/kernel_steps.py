@@ -18,6 +18,7 @@ from fmfm_keras.kernels.tables import TableTrainer, table_kernels
 from fmfm_keras.layers._shared.layout import Features
 from fmfm_keras.layers._shared.scopes import penalty_times
 from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 from fmfm_keras.training.steps import Stepper, has_foreign_layers
@@ -86,13 +87,20 @@ class KernelStepper(StepperOnKernels):
 
     Args:
         layers: The tables that the kernels serve. Any others stay in the graph.
+        own_rows: The examples of each batch that this worker runs through the model.
 
     Raises:
         NotSeparable: If it turns out that the kernels cannot serve them.
     """
 
     def __init__(
-        self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, seed: int, kept_rate: float = 1.0
+        self,
+        model: keras.Model,
+        layers: Sequence[TableLayer],
+        batch_size: int,
+        seed: int,
+        kept_rate: float = 1.0,
+        own_rows: slice | None = None,
     ) -> None:
         super().__init__(model, batch_size, seed, kept_rate)
         tables = [table for layer in layers for table in layer.tables]
@@ -100,12 +108,14 @@ class KernelStepper(StepperOnKernels):
         self._tables = TableTrainer(layers, [*first, *second], seed)
         self.memory = self._tables.memory
         self.memory.make_fast()
+        self._own_rows = own_rows
+        self._others = [weight for weight in model.trainable_weights if not any(weight is table for table in tables)]
         self._target_specs = self.targets.specs()
         specs = [tf.TensorSpec((batch_size, *spec.shape[1:])) for spec in keras.tree.flatten(self._target_specs)]
         self._metric_names: list[str] = []
         dense_half = tf.autograph.experimental.do_not_convert(self._dense_half)
         self._graph = DenseGraph(
-            model, layers, dense_half, batch_size, [tf.TensorSpec(()), *specs], has_foreign_layers(model)
+            model, layers, dense_half, batch_size, [tf.TensorSpec(()), *specs], has_foreign_layers(model), own_rows
         )
         self._factors: dict[float, Tensor] = {}
 
@@ -118,35 +128,58 @@ class KernelStepper(StepperOnKernels):
         *targets: Tensor,
     ) -> list[Tensor]:
         """Steps on all but the tables. Returns Adam's step size, the loss and the metrics; then the rows' gradients."""
-        model, optimizer, tables = self.model, self.model.optimizer, self._tables.tables
         labels, weights = keras.tree.pack_sequence_as(self._target_specs, targets)
-        others = [weight for weight in model.trainable_weights if not any(weight is table for table in tables)]
+        outputs, loss, of_rows, of_others = self._gradients(features, rows, with_rows, penalty_factor, labels, weights)
+        size = self._step_on_others(of_others)
+        metrics: dict[str, Any] = self.model.compute_metrics(features, labels, outputs, weights)
+        self._metric_names = [name for name in metrics if name != "loss"]
+        numbers = [size, loss, *(metrics[name] for name in self._metric_names)]
+        return [tf.stack([tf.cast(number, tf.float32) for number in numbers]), *of_rows]
+
+    def _gradients(
+        self,
+        features: Features,
+        rows: list[Tensor],
+        with_rows: WithRows,
+        penalty_factor: Tensor,
+        labels: Outputs,
+        weights: Outputs,
+        share: float = 1.0,
+    ) -> tuple[Outputs, Tensor, list[Tensor], list[Tensor | None]]:
+        """The outputs, a `share` of the loss, and its gradients in the gathered rows and in the other weights."""
         with tf.GradientTape() as tape, penalty_times(penalty_factor):
             tape.watch(rows)
             with with_rows():
-                outputs = model(features, training=True)
-            loss = model.compute_loss(features, labels, outputs, weights, training=True)
-        of_rows, of_others, of_tables = tape.gradient(loss, [rows, others, tables])
+                outputs = self.model(features, training=True)
+            loss = share * self.model.compute_loss(features, labels, outputs, weights, training=True)
+        of_rows, of_others, of_tables = tape.gradient(loss, [rows, self._others, self._tables.tables])
         if any(gradient is None for gradient in of_rows) or any(gradient is not None for gradient in of_tables):
             raise NotSeparable
+        return outputs, loss, list(map(tf.convert_to_tensor, of_rows)), of_others
+
+    def _step_on_others(self, gradients: list[Tensor | None]) -> Tensor:
+        """Returns the step size for the tables."""
+        optimizer = self.model.optimizer
         size = optimizer.step_size(optimizer.learning_rate, "float32", optimizer.table_beta_1)
         with tf.control_dependencies([size]):
-            if any(gradient is not None for gradient in of_others):
-                optimizer.apply(of_others, others)
+            if any(gradient is not None for gradient in gradients):
+                optimizer.apply(gradients, self._others)
             else:
                 optimizer.iterations.assign_add(1)
-        metrics: dict[str, Any] = model.compute_metrics(features, labels, outputs, weights)
-        self._metric_names = [name for name in metrics if name != "loss"]
-        numbers = [size, loss, *(metrics[name] for name in self._metric_names)]
-        return [tf.stack([tf.cast(number, tf.float32) for number in numbers]), *map(tf.convert_to_tensor, of_rows)]
+        return size
 
     def _step(self, prepared: PreparedBatch, seed: int, penalty_factor: float) -> dict[str, float]:
         if penalty_factor not in self._factors:
             self._factors[penalty_factor] = tf.constant(penalty_factor, tf.float32)
-        rows = self._tables.gather(prepared.items, seed)
-        numbers, *gradients = self._graph(prepared.items, rows, self._factors[penalty_factor], *prepared.targets)
+        rows = self._tables.gather(prepared.items, seed, self._own_rows)
+        results = self._graph(prepared.items, rows, self._factors[penalty_factor], *prepared.targets)
+        numbers, *gradients = self._of_whole_batch(results)
         size, loss, *metrics = np.asarray(numbers).tolist()
         optimizer = self.model.optimizer
         adam = (size, float(optimizer.table_beta_1), float(optimizer.beta_2), float(optimizer.epsilon))
         penalty = self._tables.update(prepared.items, gradients, seed, adam, penalty_factor)
         return dict(zip(self._metric_names, metrics)) | {"loss": loss + penalty}
+
+    def _of_whole_batch(self, results: list[Tensor]) -> list[Tensor]:
+        """From what the graph gave for the worker's own rows."""
+        return results

@@ -4,28 +4,24 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fmfm_keras import sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import Label, Schema
-from fmfm_keras.sources import Batch, Source
+from fmfm_keras.sources import Batch
+from fmfm_keras.team import Team
 
 
-def with_some_label(schema: Schema, batches: Iterable[Batch], source: Source) -> Iterator[Batch]:
+def with_some_label(schema: Schema, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Without the rows that lack every label, since those teach nothing."""
-    if not all(label.has_gaps for label in schema.targets):
-        yield from batches
-        return
-    has_rows = False
+    may_lack_all = all(label.has_gaps for label in schema.targets)
     for batch in batches:
-        is_kept = np.any([~np.isnan(batch.table[name].to_numpy()) for name in schema.labels], axis=0)
-        if is_kept.any():
-            has_rows = True
-            yield batch if is_kept.all() else batch.filter(is_kept)
-    if not has_rows:
-        raise DataError(f"No row of {sources.name_of(source)} has a value for the label {schema.label!r}.")
+        if may_lack_all:
+            is_kept = np.any([~np.isnan(batch.table[name].to_numpy()) for name in schema.labels], axis=0)
+            batch = batch if is_kept.all() else batch.filter(is_kept)
+        if len(batch):
+            yield batch
 
 
-def lacking_values(schema: Schema, batches: Iterable[Batch]) -> tuple[Label, str] | None:
+def lacking_values(schema: Schema, batches: Iterable[Batch], team: Team) -> tuple[Label, str] | None:
     """A label that does not vary, and what no row does, if there is one. Rows of weight 0 do not count."""
     ranges = dict.fromkeys(schema.targets, (np.inf, -np.inf))
     for batch in batches:
@@ -34,12 +30,15 @@ def lacking_values(schema: Schema, batches: Iterable[Batch]) -> tuple[Label, str
             values = batch.table[label.name].to_numpy()[counted]
             ranges[label] = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
         if not any(label.lacking(*seen) for label, seen in ranges.items()):
-            return None
-    return next((label, lack) for label, seen in ranges.items() if (lack := label.lacking(*seen)))
+            break
+    for label, (low, high) in ranges.items():
+        if lack := label.lacking(min(team.values(float(low))), max(team.values(float(high)))):
+            return label, lack
+    return None
 
 
-def require_varied_labels(schema: Schema, batches: Iterable[Batch], origin: str) -> None:
-    if (lacking := lacking_values(schema, batches)) is None:
+def require_varied_labels(schema: Schema, batches: Iterable[Batch], origin: str, team: Team) -> None:
+    if (lacking := lacking_values(schema, batches, team)) is None:
         return
     label, lack = lacking
     rows = "row" + (" with a weight above 0" if schema.weight else "")

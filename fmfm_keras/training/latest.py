@@ -10,10 +10,11 @@ from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.guessing.times import guess_date
 from fmfm_keras.sources import Stored, cells, numbers
 from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.sources.sharing import pooled_sample
 from fmfm_keras.sources.spool import Spool
 from fmfm_keras.sources.text import matching
 from fmfm_keras.sources.timestamps import ISO, timestamps
+from fmfm_keras.team import Team
 
 _SAMPLE_ROWS = 1_000_000
 _FORMAT_ROWS = 10_000
@@ -23,8 +24,8 @@ _MOST_LATEST = 0.5  # of the rows
 class Moments:
     """Each row's place in time, as a number that is NaN where it is missing."""
 
-    def __init__(self, rows: Stored, name: str) -> None:
-        self._spool, form = Spool(), _date_format(rows, name)
+    def __init__(self, rows: Stored, name: str, team: Team) -> None:
+        self._spool, self._team, form = Spool(), team, _date_format(rows, name, team)
         for batch in rows:
             self._spool.append(pa.record_batch({"moment": _moments_of(Column.of(batch, name), form)}))
 
@@ -33,20 +34,19 @@ class Moments:
 
     def start_of_latest(self, share: float) -> float | None:
         """The moment from which on about `share` of the rows lie. None if the rows have too few distinct moments."""
-        step = -(-sum(self._spool.lengths) // _SAMPLE_ROWS)
-        sample = np.concatenate([self[number][::step] for number in range(len(self._spool))])
+        step = -(-self._team.total(sum(self._spool.lengths)) // _SAMPLE_ROWS)
+        own = [self[number][::step] for number in range(len(self._spool))]
+        sample = self._team.joined(np.concatenate([np.zeros(0), *own]))
         moments, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
         shares_from = np.cumsum(counts[::-1])[::-1] / len(sample)
         fitting = np.flatnonzero((shares_from >= share / 2) & (shares_from <= _MOST_LATEST))
         return float(moments[fitting[np.argmin(np.abs(shares_from[fitting] - share))]]) if len(fitting) else None
 
 
-def _date_format(rows: Stored, name: str) -> str | None:
+def _date_format(rows: Stored, name: str, team: Team) -> str | None:
     """As inference would find it, since one batch may not show whether the day or the month comes first."""
-    sample = RowSample(_FORMAT_ROWS)
-    for batch in rows:
-        sample.add(replace(batch, table=batch.table.select([name])))
-    columns = [Column.of(batch, name) for batch in sample.batches()]
+    sample = pooled_sample((replace(batch, table=batch.table.select([name])) for batch in rows), _FORMAT_ROWS, team)
+    columns = [Column.of(batch, name) for batch in sample]
     date = guess_date(name, Profile.of(columns, np.zeros(sum(len(column.array) for column in columns))))
     return getattr(date, "format", None)
 

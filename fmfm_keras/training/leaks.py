@@ -22,7 +22,7 @@ _SEED = 740_129_563  # not a common one: data that was drawn with the same seed 
 def warn_of_leaks(schema: Schema, rows: Stored, hashes: Callable[[], Iterator[np.ndarray]] | None) -> None:
     """Rates from one half of a sample score the other. With `hashes`, the copies of an example stay in one half."""
     fields = [field for field in schema.fields if field.columns and not field.vector_size]
-    if len(schema.fields) < 2:  # there is nothing else to learn from
+    if len(schema.fields) < 2 or not rows.rows:  # there is nothing else to learn from
         return
     for label in (target.name for target in schema.targets if target.is_binary):
         table, is_first_half = _balanced_sample(rows, label, hashes and hashes())

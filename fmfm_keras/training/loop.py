@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -134,7 +135,9 @@ class Loop:
         self.stepper.begin_epoch()
         self.callbacks.on_epoch_begin(progress.epoch)
         title = f"epoch {progress.epoch + 1}"
-        with tqdm(desc=title, total=self.steps, initial=progress.step, unit="step", disable=not self.verbose) as bar:
+        is_hidden = None if self.verbose else True  # None shows the bar only on a terminal or in a notebook
+        with tqdm(desc=title, total=self.steps, initial=progress.step, unit="step", disable=is_hidden) as bar:
+            has_bar, start = not bar.disable, time.monotonic()
             for prepared in self._prepared_batches():
                 logs = self._step(prepared)
                 progress.step += 1
@@ -155,6 +158,9 @@ class Loop:
                 if self.checkpoint and self.checkpoint.due:
                     self._save()
             bar.set_postfix(_shown(logs), refresh=False)
+        if self.verbose and not has_bar:
+            measures = ", ".join(f"{name}={value}" for name, value in _shown(logs).items())
+            print(f"{title}: {measures}, in {time.monotonic() - start:.1f} s", flush=True)
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
         if self.callbacks.callbacks:  # one that saves the model must get the weights that earned these logs
             with self.selection.validated():
@@ -173,6 +179,8 @@ class Loop:
         if self._moves:
             tables = map(self._moves.applied, tables, itertools.count(epoch * self.steps + step))
         prepared = map(self.stepper.prepare, tables)
+        if self.rows.team.count > 1:  # the workers exchange rows, which only the main thread may do
+            return prepared
         groups = iter(lambda: list(itertools.islice(prepared, _BATCHES_AHEAD)), [])
         return itertools.chain.from_iterable(ahead(groups))
 
@@ -194,6 +202,7 @@ class Loop:
         with self.selection.averaged(restart=not settled):
             self.callbacks.on_test_begin()
             scored = Scored.of(self.model, self.valid.chunks(), on_kernels=self.stepper.is_on_kernels)
+            scored = scored.pooled(self.valid.team)
             found = Validation.of(scored, self.stepper.encoder, settings.monitor, self.valid_kept_rate)
             progress.constant_loss = found.constant_loss
             self._require_finite(found.loss)

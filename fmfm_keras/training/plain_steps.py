@@ -12,15 +12,13 @@ from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.layers._shared.scopes import penalty_times
 from fmfm_keras.runtime import tf
+from fmfm_keras.team import local_replicas, lost_workers_named
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.training.steps import Stepper, has_foreign_layers, local_replicas
+from fmfm_keras.training.steps import Stepper, has_foreign_layers
 
 
 class PlainStepper(Stepper):
-    """Every worker makes the same batches from the seed and the step, and each replica takes its share of rows.
-
-    So each row is seen once an epoch, whatever the sizes of the files, and no worker runs out before another.
-    """
+    """Every worker has the same batch, and each replica takes its share of the rows."""
 
     def __init__(
         self, model: keras.Model, strategy: tf.distribute.Strategy, batch_size: int, kept_rate: float = 1.0
@@ -55,9 +53,9 @@ class PlainStepper(Stepper):
         return [tf.convert_to_tensor(array[share]) for share in shares for array in (*arrays, *targets)]
 
     def step(self, prepared: list[Tensor], penalty_factor: float) -> dict[str, float]:
-        return {
-            name: float(value) for name, value in self._step(tf.constant(penalty_factor, tf.float32), *prepared).items()
-        }
+        with lost_workers_named():
+            logs = self._step(tf.constant(penalty_factor, tf.float32), *prepared)
+            return {name: float(value) for name, value in logs.items()}
 
     def agree(self, number: int) -> bool:
         """Whether all workers hold the same `number`."""

@@ -11,6 +11,8 @@ from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.features.drift import warn_of_drift
 from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Conventions, Source, Stored
+from fmfm_keras.sources.sharing import Sharing
+from fmfm_keras.team import Team
 from fmfm_keras.training import format_1
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.holdout import Split, SplitRule
@@ -55,19 +57,26 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
     encoder = resumed.encoder or (earlier if arguments.own_model else None)
     reader = encoder or earlier
     conventions = reader.conventions if reader else resumed.conventions or Conventions()
-    source, schema = arguments.source, encoder.schema if encoder else arguments.known_schema
+    team, sharing = arguments.team, Sharing(arguments.team)
+    source, schema = sharing.own_part(arguments.source), encoder.schema if encoder else arguments.known_schema
     if schema is None:
-        source, schema = _parse_and_infer(arguments, conventions)
+        source, schema = _parse_and_infer(source, arguments, conventions, sharing)
         schema = format_1.schema_as_then(schema) if resumed.splits_as_format_1 else schema
-    rows = _stored(schema, source, conventions, arguments.other_columns)
+    rows = _stored(schema, source, conventions, team, arguments.other_columns)
+    sharing.require_columns()
     del source  # and with it the copy that inference parsed
-    learned = conventions.learned_from(next(iter(rows)).findings)
-    valid = None if arguments.valid is None else _stored(schema, arguments.valid, learned)
-    repeats = Repeats(schema, rows)
+    valid = None
+    if arguments.valid is not None:
+        learned = next((conventions.learned_from(batch.findings) for batch in rows), conventions).pooled(team)
+        valid = _stored(schema, sharing.own_part(arguments.valid), learned, team)
+        sharing.require_columns()
+    repeats = Repeats(schema, rows, team)
     split = _split(arguments, rows, schema, repeats, resumed)
     validation = split.held_out if valid is None else valid.__iter__
-    require_varied_labels(schema, split.training(), f"the training data ({rows.name})")
-    require_varied_labels(schema, validation(), valid.name if valid else "the held-out rows (pass valid= or more rows)")
+    require_varied_labels(schema, split.training(), f"the training data ({rows.name})", team)
+    require_varied_labels(
+        schema, validation(), valid.name if valid else "the held-out rows (pass valid= or more rows)", team
+    )
 
     warn_of_leaks(schema, rows, None if repeats.are_natural(None, 0.5) else repeats.hashes)
     if earlier:
@@ -75,29 +84,35 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
     if encoder is None:
         max_absent = defaults.MAX_ABSENT if arguments.max_absent is None else arguments.max_absent
         learned_from = itertools.chain(split.training(), split.latest() if split.rule.time else ())
-        encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions)
+        encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions, team)
         encoder = with_pretrained_tokens(encoder, arguments.pretrained)
     if valid:
         warn_of_drift(encoder, valid)
-    training, held = RowStore(encoder, split.training(), arguments.seed), RowStore(encoder, validation(), seed=None)
-    latest = RowStore(encoder, split.latest(), arguments.seed) if split.rule.time else None
+    training = RowStore(encoder, split.training(), arguments.seed, team=team)
+    held = RowStore(encoder, validation(), seed=None, team=team)
+    latest = RowStore(encoder, split.latest(), arguments.seed, team=team) if split.rule.time else None
     return PreparedData(encoder, training, held, latest, split.rule, split.seen_after_training())
 
 
-def _parse_and_infer(arguments: Arguments, conventions: Conventions) -> tuple[Stored, Schema]:
+def _parse_and_infer(
+    source: Source, arguments: Arguments, conventions: Conventions, sharing: Sharing
+) -> tuple[Source, Schema]:
     assert arguments.label is not None
     label, overrides, ignore, weight = arguments.label, arguments.overrides, arguments.ignore, arguments.weight
     request = replace(Schema.inference_request(label, overrides, ignore, weight), conventions=conventions)
-    parsed = Stored(sources.read(arguments.source, request), arguments.source)
-    schema = Schema.infer(parsed, label, overrides=overrides, ignore=ignore, weight=weight)
+    parsed = sharing.as_share(Stored(sources.read(source, request), source))
+    schema = Schema.inferred_by(arguments.team, parsed, label, overrides, ignore, weight)
     if arguments.verbose:
         print(f"{schema}\nTo correct a column: overrides=[fk.Numeric(name)], or ignore=[name].", flush=True)
     return parsed, schema
 
 
-def _stored(schema: Schema, source: Source, conventions: Conventions, extra: Sequence[str] = ()) -> Stored:
-    batches = sources.not_empty(schema.read(source, extra=extra, conventions=conventions), source)
-    return Stored(with_some_label(schema, batches, source), source)
+def _stored(schema: Schema, source: Source, conventions: Conventions, team: Team, extra: Sequence[str] = ()) -> Stored:
+    rows = Stored(with_some_label(schema, schema.read(source, extra=extra, conventions=conventions)), source)
+    if not team.total(rows.rows):
+        with_label = " that have a label" if all(label.has_gaps for label in schema.targets) else ""
+        raise DataError(f"There are no rows in {rows.name}{with_label}.")
+    return rows
 
 
 def _split(arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats, resumed: Preparation) -> Split:
@@ -105,9 +120,15 @@ def _split(arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats,
     seen = record.seen if record and record.seen else SeenRows(arguments.seed)
     if resumed.split:
         return Split(
-            rows, schema, repeats, resumed.split, seen, Moments(rows, time) if (time := resumed.split.time) else None
+            rows,
+            schema,
+            repeats,
+            resumed.split,
+            seen,
+            Moments(rows, time, arguments.team) if (time := resumed.split.time) else None,
         )
-    share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / rows.rows) if arguments.valid is None else 0.0
+    all_rows = arguments.team.total(rows.rows)
+    share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / all_rows) if arguments.valid is None else 0.0
     if (
         share
         and not resumed.splits_as_format_1
@@ -123,7 +144,7 @@ def _split(arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats,
     wider = [replace(rule, held_share=times * share) for times in _WIDER_HOLDOUTS]
     for candidate in [rule, *wider, *(replace(each, avoids_seen=False) for each in (rule, *wider))]:
         split = Split(rows, schema, repeats, candidate, seen)
-        if not share or lacking_values(schema, split.held_out()) is None:
+        if not share or lacking_values(schema, split.held_out(), arguments.team) is None:
             break
     else:
         return Split(rows, schema, repeats, rule, seen)
@@ -140,12 +161,12 @@ def _split_by_time(
     is_default = arguments.time is None and arguments.starting_model is None and len(timestamps) == 1
     if (time := timestamps[0] if is_default else arguments.time_column) is None:
         return None
-    moments = Moments(rows, time)
+    moments = Moments(rows, time, arguments.team)
     for wider in (1, *_WIDER_HOLDOUTS):
         if (held_from := moments.start_of_latest(wider * share)) is not None:
             rule = SplitRule(arguments.seed, share, arguments.negative_rate, True, time=time, held_from=held_from)
             split = Split(rows, schema, repeats, rule, seen, moments)
-            if not any(lacking_values(schema, part) for part in (split.held_out(), split.training())):
+            if not any(lacking_values(schema, part, arguments.team) for part in (split.held_out(), split.training())):
                 return split
     if is_default:
         return None

@@ -1,13 +1,11 @@
 """The last step of training: a bias at which the predicted clicks are the observed ones."""
 
-import itertools
-
 import keras
 import numpy as np
 
 from fmfm_keras.data.store import RowStore
 from fmfm_keras.models.wiring import heads_of
-from fmfm_keras.scoring.scored import BATCH_SIZE, Scored
+from fmfm_keras.scoring.scored import Scored
 
 _MOST_ROWS = 2_000_000
 
@@ -22,9 +20,7 @@ def recentre(model: keras.Model, rows: RowStore, kept_rate: float, on_kernels: b
     """
     if not (heads := heads_of(model)):
         return
-    scored = Scored.of(
-        model, itertools.islice(rows.batches(BATCH_SIZE), _MOST_ROWS // BATCH_SIZE), on_kernels=on_kernels
-    )
+    scored = Scored.of(model, rows.sample(_MOST_ROWS), on_kernels=on_kernels).pooled(rows.team)
     for number, label in enumerate(scored.schema.targets):
         # The first label's fit corrects for down-sampling, as its loss does. For the others the weights do.
         values, predictions, weights = scored.known(label.name, kept_rate if number else 1.0)

@@ -48,7 +48,8 @@ class Judge:
     @classmethod
     def of(cls, model: keras.Model, valid: RowStore, kept_rate: float, on_kernels: bool) -> "Judge":
         random, share = np.random.default_rng(_SEED), _VALID_ROWS / valid.rows
-        table = pa.concat_batches([chunk.filter(random.random(len(chunk)) < share) for chunk in valid.chunks()])
+        sample = (chunk.filter(random.random(len(chunk)) < share) for chunk in valid.chunks())
+        table = pa.concat_batches(list(valid.team.pooled(sample)))
         scored = Scored.of(model, [table], on_kernels=on_kernels)
         ((label, logits),) = scored.logits().items()
         weights = scored.row_weights(kept_rate)

@@ -15,6 +15,7 @@ from fmfm_keras.features import Schema
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.keys import MULTIPLIER, keys_of
 from fmfm_keras.sources.spool import Spool
+from fmfm_keras.team import ALONE, Team
 
 _SAMPLE_ROWS = 1_000_000
 _FEW_EXAMPLES = 1_000
@@ -56,8 +57,11 @@ class _Tally:
         return cls(distinct, *(np.bincount(places, part, len(distinct)) for part in (sizes, clicks)))
 
     @classmethod
-    def joined(cls, tallies: Iterable["_Tally"]) -> "_Tally":
-        return cls.of(*map(np.concatenate, zip(*((part.hashes, part.sizes, part.clicks) for part in tallies))))
+    def joined(cls, tallies: Iterable["_Tally"], team: Team) -> "_Tally":
+        """Of all workers."""
+        nothing = (np.zeros(0, np.uint64), np.zeros(0), np.zeros(0))
+        columns = zip(nothing, *((part.hashes, part.sizes, part.clicks) for part in tallies))
+        return cls.of(*(team.joined(np.concatenate(column)) for column in columns))
 
     @property
     def has_both_labels(self) -> np.ndarray:
@@ -71,8 +75,8 @@ class Repeats:
         count_unit: The weight that stands for one row, if the weights could be counts of rows.
     """
 
-    def __init__(self, schema: Schema, batches: Iterable[Batch]) -> None:
-        self._spool, label = Spool(), schema.targets[0]
+    def __init__(self, schema: Schema, batches: Iterable[Batch], team: Team = ALONE) -> None:
+        self._spool, self.team, label = Spool(), team, schema.targets[0]
         threshold = 0.0 if label.is_binary else None  # any other label counts as a click above the first batch's mean
         for batch in batches:
             table = batch.table
@@ -82,7 +86,7 @@ class Repeats:
             weights = table[schema.weight] if schema.weight else np.ones(len(table), np.float32)
             columns = {"hash": example_hashes(schema, table), "click": clicks, "weight": weights}
             self._spool.append(pa.record_batch(columns))
-        self._step = -(-sum(self._spool.lengths) // _SAMPLE_ROWS)
+        self._step = -(-team.total(sum(self._spool.lengths)) // _SAMPLE_ROWS)
         self.count_unit = self._count_unit() if schema.weight and label.is_binary else None
 
     def hashes(self) -> Iterator[np.ndarray]:
@@ -101,7 +105,8 @@ class Repeats:
 
     def have_distinct_neighbours(self) -> bool:
         """Whether `row_hashes` tells the rows apart. In a sorted file it does not."""
-        return all(len(np.unique(part)) >= 0.99 * len(part) for part in itertools.islice(self.row_hashes(), 4))
+        own = all(len(np.unique(part)) >= 0.99 * len(part) for part in itertools.islice(self.row_hashes(), 4))
+        return all(self.team.values(own))
 
     def are_natural(self, count_unit: float | None, single_share: float) -> bool:
         """Whether rows repeat by nature, where under `single_share` of them are the only one of their example."""
@@ -139,17 +144,19 @@ class Repeats:
             kept, first = numbers % np.uint64(self._step) == 0, first + len(hashes)
             sizes = np.ones(kept.sum()) if count_unit is None else np.rint(weights[kept] / count_unit)
             parts.append(_Tally.of(hashes[kept], sizes, sizes * clicks[kept]))
-        return _Tally.joined(parts)
+        return _Tally.joined(parts, self.team)
 
     def _count_unit(self) -> float | None:
         """Counts are whole numbers, or multiples of the smallest weight, and do not follow from the label."""
-        smallest = min(float(weights[weights > 0].min(initial=np.inf)) for _, _, weights in self._columns())
+        by_batch = (float(weights[weights > 0].min(initial=np.inf)) for _, _, weights in self._columns())
+        smallest = min(self.team.values(min(by_batch, default=np.inf)))
         by_label: list[set[float]] = [set(), set()]
         for _, clicks, weights in self._columns():
             for label, found in enumerate(by_label):
                 found.update(np.unique(weights[clicks == label])[:2].tolist())
-        if max(map(len, by_label)) < 2:
+        if max(len(set(self.team.joined(np.array(sorted(found)[:2], float)))) for found in by_label) < 2:
             return None
         unit = min(smallest, 1.0)
         counts = (weights / unit for _, _, weights in self._columns())
-        return unit if all(np.allclose(part, np.rint(part), rtol=1e-6, atol=1e-3) for part in counts) else None
+        are_whole = all(np.allclose(part, np.rint(part), rtol=1e-6, atol=1e-3) for part in counts)
+        return unit if all(self.team.values(are_whole)) else None

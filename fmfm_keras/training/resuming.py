@@ -7,6 +7,7 @@ import keras
 
 from fmfm_keras.sources import Conventions, Files, Source, listing
 from fmfm_keras.sources.reader import given_parts
+from fmfm_keras.team import ALONE
 from fmfm_keras.training import building, format_1
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.checkpoint import Checkpoint, State
@@ -138,6 +139,8 @@ def _digests(data: PreparedData) -> State:
 
 
 def _with_files_as_in_format_1(arguments: Arguments) -> Arguments:
+    """Shards were read in the order of their text then, and each worker read all of them."""
+
     def listed(source: Source) -> list[Source]:
         parts: list[Source] = []
         for part in given_parts(source):
@@ -146,4 +149,4 @@ def _with_files_as_in_format_1(arguments: Arguments) -> Arguments:
         return parts
 
     valid = None if arguments.valid is None else listed(arguments.valid)
-    return replace(arguments, source=listed(arguments.source), valid=valid)
+    return replace(arguments, source=listed(arguments.source), valid=valid, team=ALONE)

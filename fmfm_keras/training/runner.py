@@ -6,6 +6,7 @@ from pathlib import Path
 import keras
 
 from fmfm_keras.models.heads import copy_bias, without_memory
+from fmfm_keras.team import local_replicas
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.building import seeded
 from fmfm_keras.training.checkpoint import Checkpoint
@@ -13,7 +14,6 @@ from fmfm_keras.training.identity import Identity, identity_of, remember_start
 from fmfm_keras.training.preparing import PreparedData, prepare
 from fmfm_keras.training.resuming import NewRun, run_for
 from fmfm_keras.training.running import Trained, run
-from fmfm_keras.training.steps import local_replicas
 
 
 class Runner:
@@ -53,9 +53,10 @@ class Runner:
         self, start: NewRun, checkpoint: Checkpoint | None = None, identity: Identity | None = None
     ) -> tuple[Trained, PreparedData]:
         arguments = start.arguments
-        self._data = data = self._data or prepare(arguments, start.preparation)
+        with arguments.team.failing_together():
+            self._data = data = self._data or prepare(arguments, start.preparation)
         start.check_data(data)
-        with arguments.strategy.scope(), seeded(arguments.seed):
+        with arguments.scope(), seeded(arguments.seed):
             self.start = start.model(data)
             # The memory's counts hold the training rows' own labels, so the rest trains and is recentred without it.
             model = self.start if self.start.compiled and arguments.own_model else without_memory(self.start)

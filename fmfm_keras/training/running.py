@@ -49,7 +49,7 @@ def run(
     model: keras.Model, arguments: Arguments, data: PreparedData, settings: Settings, checkpoint: Checkpoint | None
 ) -> Trained:
     """Train `model` in place. It holds its best weights afterwards, also if an error or Ctrl-C ends the run."""
-    with arguments.strategy.scope():
+    with arguments.scope():
         trainee = compiled(model, settings, arguments.kept_rate)
     stepper = stepper_for(trainee, arguments, settings, data.training.rows)
     callbacks = [*arguments.callbacks, *(pruning_callbacks(arguments, settings) if settings.pruning else [])]

@@ -12,7 +12,6 @@ from fmfm_keras import allocator
 from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import encoder_of
 from fmfm_keras.layers._shared.walking import walk
-from fmfm_keras.runtime import tf
 
 
 class Stepper:
@@ -71,15 +70,3 @@ class Stepper:
 def has_foreign_layers(model: keras.Model) -> bool:
     """A user's own layers may rely on AutoGraph, which takes as long as the tracing itself."""
     return any(not type(layer).__module__.startswith(("keras", "fmfm_keras")) for layer in walk(model))
-
-
-def local_replicas(strategy: tf.distribute.Strategy) -> list[int]:
-    """The numbers of this worker's replicas. The worker that has replica 0 prints, and writes the checkpoints."""
-    numbers: list[int] = []
-
-    def note(context: tf.distribute.experimental.ValueContext) -> int:
-        numbers.append(int(context.replica_id_in_sync_group))
-        return 0
-
-    strategy.experimental_distribute_values_from_function(note)
-    return numbers

@@ -16,6 +16,7 @@ from fmfm_keras.features.labels import Labels
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Source
+from fmfm_keras.team import Team
 from fmfm_keras.training.arguments import AUTO, Arguments
 from fmfm_keras.training.auto import best_of_candidates
 from fmfm_keras.training.finishing import finished
@@ -93,7 +94,7 @@ def train(
         freeze: Keep those embeddings as they are: True for all of them, or a list of fields.
         checkpoint_dir: Where to keep a checkpoint. The same call goes on from it, and its
             `checkpoint-best.keras` is the model with the best weights so far.
-        strategy: A `MirroredStrategy` or `MultiWorkerMirroredStrategy`.
+        strategy: A `MirroredStrategy` or `MultiWorkerMirroredStrategy`. Give all workers the same source.
         seed: The same seed gives the same model.
         verbose: Show the schema and the progress.
         **options: For the builder, such as `embedding_dim=32`.
@@ -109,6 +110,8 @@ def train(
     runtime.refuse_forked_process()
     if time_budget is not None and not time_budget > 0:
         raise ValueError(f"time_budget takes seconds above 0, got {time_budget!r}.")
+    strategy = strategy or tf.distribute.get_strategy()
+    team = Team.of(strategy)
     arguments = Arguments(
         source=source,
         label=label,
@@ -134,9 +137,10 @@ def train(
         max_absent=max_absent,
         pretrained={field: TokenVectors.read(table) for field, table in (pretrained or {}).items()},
         freeze=freeze,
-        strategy=strategy or tf.distribute.get_strategy(),
+        strategy=strategy,
+        team=team,
         seed=seed,
-        verbose=verbose,
+        verbose=verbose and team.is_chief,
         builder_options=options,
     )
     runner = Runner(checkpoint_dir)

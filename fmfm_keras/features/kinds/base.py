@@ -19,6 +19,7 @@ from fmfm_keras.sources import Batch, Conventions, cells
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.numbers import numbers
 from fmfm_keras.sources.tensors import to_tensor
+from fmfm_keras.team import Team
 from fmfm_keras.tensor import Tensor
 
 _KINDS: dict[str, type["Field"]] = {}
@@ -43,6 +44,12 @@ class Learning:
 
 class Learner:
     """Takes the batches of the training data for one field."""
+
+    can_pool: ClassVar[bool] = False
+    """Whether several workers may each give it their own rows. Otherwise it gets the rows of all."""
+
+    def pool(self, team: Team) -> None:
+        """For one that `can_pool`: take in what the other workers have learned, apart from the shared counts."""
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
         """`weights` are the examples' weights, if the schema has them."""
@@ -231,6 +238,8 @@ class Field:
 class _IdCounter(Learner):
     """Counts the ids of a field whose encoding does not depend on the data."""
 
+    can_pool = True
+
     def __init__(self, field: Field, learning: Learning) -> None:
         self._field, self._counts = field, learning.id_counts
         self._counts |= {name: np.zeros(field.vocabulary_size(name)) for name in field.field_names}
@@ -262,10 +271,14 @@ def _distinct_rows(columns: Sequence[pa.DictionaryArray]) -> tuple[list[pa.Array
     return [column.take(rows).dictionary_decode() for column in columns], places
 
 
+def kind_named(name: object) -> type[Field]:
+    if not isinstance(name, str) or name not in _KINDS:
+        raise ValueError(
+            f'A field\'s "kind" must be one of {", ".join(_KINDS)}, got {name!r}. Import a kind of your own first.'
+        )
+    return _KINDS[name]
+
+
 def field_from_dict(options: Mapping[str, Any]) -> Field:
     rest = dict(options)
-    if (kind := rest.pop("kind", None)) not in _KINDS:
-        raise ValueError(
-            f'A field\'s "kind" must be one of {", ".join(_KINDS)}, got {kind!r}. Import a kind of your own first.'
-        )
-    return _KINDS[kind](**rest)
+    return kind_named(rest.pop("kind", None))(**rest)

@@ -10,6 +10,7 @@ from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
+from fmfm_keras.team import Team
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,11 +78,16 @@ class Dropped(Field):
 
 
 class _RowCounter(Learner):
+    can_pool = True
+
     def __init__(self, names: tuple[str, ...]) -> None:
         self._names, self._count = names, 0.0
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
         self._count += len(table) if weights is None else weights.sum(dtype=np.float64)
+
+    def pool(self, team: Team) -> None:
+        self._count = sum(team.values(float(self._count)))
 
     def vocabularies(self) -> dict[str, Vocabulary]:
         return dict.fromkeys(self._names, Vocabulary(np.array([self._count])))

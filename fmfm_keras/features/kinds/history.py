@@ -11,6 +11,7 @@ from fmfm_keras.features.kinds.base import Learner, Learning
 from fmfm_keras.features.kinds.multi_valued import MultiValued
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
+from fmfm_keras.team import Team
 from fmfm_keras.tensor import Tensor
 
 _OTHER_SEPARATORS = "|,;^ "
@@ -59,6 +60,8 @@ class History(MultiValued):
 class _SeparatorCheck(Learner):
     """With the wrong separator each history would be one unknown token, and teach the model nothing."""
 
+    can_pool = True
+
     def __init__(self, field: History, learner: Learner) -> None:
         self._field, self._learner, self._has_separator = field, learner, False
         self._cells, self._with_mark = 0, dict.fromkeys(_OTHER_SEPARATORS, 0)
@@ -72,6 +75,10 @@ class _SeparatorCheck(Learner):
             self._cells += len(cells)
             for mark in self._with_mark:
                 self._with_mark[mark] += 0 if _count_holding(items, mark) else _count_holding(cells, mark)
+
+    def pool(self, team: Team) -> None:
+        self._has_separator, self._cells = any(team.values(self._has_separator)), team.total(self._cells)
+        self._with_mark = {mark: team.total(count) for mark, count in self._with_mark.items()}
 
     def vocabularies(self) -> dict[str, Vocabulary]:
         for mark, count in self._with_mark.items():

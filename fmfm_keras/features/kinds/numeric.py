@@ -13,6 +13,7 @@ from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
+from fmfm_keras.team import Team
 from fmfm_keras.tensor import Tensor
 
 _CLIP = 5.0  # standard deviations
@@ -115,12 +116,17 @@ class Numeric(Field):
 
 
 class _BucketLearner(Learner):
+    can_pool = True
+
     def __init__(self, field: Numeric, earlier: Vocabulary | None) -> None:
         self._name, self._earlier = field.name, earlier
         self._histogram = Histogram(field.encoding, field.buckets, field.min_count)
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
         self._histogram.add(table[self._name].to_numpy(), np.ones(len(table)) if weights is None else weights)
+
+    def pool(self, team: Team) -> None:
+        self._histogram.pool(team)
 
     def vocabularies(self) -> dict[str, Vocabulary]:
         return {self._name: self._histogram.vocabulary(self._earlier)}

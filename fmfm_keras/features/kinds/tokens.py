@@ -65,6 +65,8 @@ class TokenField(Field):
 
 
 class _TokenLearner(Learner):
+    can_pool = True
+
     def __init__(self, field: TokenField, learning: Learning) -> None:
         self._field, self._learning, self._owner = field, learning, field.shares_with or field.name
         if field.hash_buckets:

@@ -16,6 +16,7 @@ from fmfm_keras.sources import Batch
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.tensors import raw_tensor
 from fmfm_keras.sources.vectors import vectors
+from fmfm_keras.team import Team
 
 _MISSING, _PRESENT = 1, 2  # its ids, after "unknown"
 _CLIP = 5.0  # standard deviations
@@ -96,6 +97,8 @@ class Vector(Field):
 class _ScaleLearner(Learner):
     """Finds the mean and the deviation of each coordinate. A warm start keeps those that the model has."""
 
+    can_pool = True
+
     def __init__(self, field: Vector, earlier: Vocabulary | None) -> None:
         self._name, self._earlier, self._counts = field.name, earlier, np.zeros(_PRESENT + 1)
         self._seen, self._means, self._squares = np.zeros((3, field.size))
@@ -104,10 +107,18 @@ class _ScaleLearner(Learner):
         rows = _matrix_of(table[self._name])
         is_number = ~np.isnan(rows)
         self._counts += np.bincount(np.where(is_number.any(axis=1), _PRESENT, _MISSING), weights, _PRESENT + 1)
-        # The moments of this batch, merged with those so far (Chan, Golub and LeVeque 1979).
         seen = is_number.sum(axis=0)
         means = np.sum(rows, axis=0, dtype=np.float64, where=is_number) / np.maximum(seen, 1)
-        squares = np.sum(np.square(rows - means), axis=0, where=is_number)
+        self._merge(seen, means, np.sum(np.square(rows - means), axis=0, where=is_number))
+
+    def pool(self, team: Team) -> None:
+        by_worker = team.joined(np.array([[self._seen, self._means, self._squares]]))
+        self._counts, (self._seen, self._means, self._squares) = team.summed(self._counts), np.zeros_like(by_worker[0])
+        for moments in by_worker:
+            self._merge(*moments)
+
+    def _merge(self, seen: np.ndarray, means: np.ndarray, squares: np.ndarray) -> None:
+        """The moments of more rows, with those so far (Chan, Golub and LeVeque 1979)."""
         share = seen / np.maximum(self._seen + seen, 1)
         self._squares += squares + (means - self._means) ** 2 * self._seen * share
         self._means += (means - self._means) * share

@@ -1,0 +1,5 @@
+"""`python -m fmfm_keras`."""
+
+from fmfm_keras.cli.commands import main
+
+main()

@@ -1,0 +1,179 @@
+"""The commands. Each passes its options on to the Python call of the same name."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fmfm_keras as fk
+from fmfm_keras.cli.config import Config
+from fmfm_keras.cli.running import Command, KeyAndValue
+from fmfm_keras.storing import check_writable
+
+Result = Mapping[str, Any]
+
+_model = click.argument("model", required=False, metavar="MODEL")
+_source = click.argument("source", nargs=-1, metavar="SOURCE...")
+_valid = click.option("--valid", multiple=True, metavar="SOURCE", help="Validation data. By default rows are held out.")
+_group = click.option("--group", metavar="COLUMN", help="A column, such as the user, whose rows belong together.")
+_old_label = click.option("--label", metavar="COLUMN", help="The label of an export of version 0.2.0.")
+_sampled_rate = click.option(
+    "--sampled-rate", type=float, help="The share of the negative rows that the data has kept."
+)
+_valid_sampled_rate = click.option("--valid-sampled-rate", type=float, help="The same for --valid.")
+_epochs = click.option("--epochs", type=int, help="The most passes over the data.")
+_checkpoint_dir = click.option("--checkpoint-dir", metavar="FOLDER", help="The same command goes on from here.")
+_quiet = click.option("--quiet", is_flag=True, help="Show no progress.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(fk.__version__, prog_name="fmfm-keras")
+def main() -> None:
+    """Train, check and ship click-prediction models.
+
+    A SOURCE is a file, a folder, a quoted pattern or a URI. Results go to stdout, and progress to stderr. The exit
+    status is 1 for an error, 2 for a wrong command line, and 3 if the gate has stopped an export.
+    """
+
+
+@main.command(cls=Command, needs=("source", "out"))
+@_source
+@click.option("--label", multiple=True, metavar="COLUMN", help="The column to predict. Repeat it for several.")
+@click.option("--out", metavar="FILE", help="The .keras file to write.")
+@_valid
+@click.option("--model", metavar="NAME", help="A builder, such as fmfm (the default) or deep_fm, or auto.")
+@click.option("--option", "options", type=KeyAndValue(), multiple=True, help="For the builder: embedding_dim=32.")
+@click.option("--warm-start", metavar="FILE", help="A .keras file to go on from.")
+@click.option("--schema", metavar="FILE", help="A saved schema, in place of inference.")
+@click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
+@click.option("--weight", metavar="COLUMN", help="A column of row weights.")
+@click.option("--time", metavar="COLUMN", help="The latest rows by this column validate.")
+@click.option("--random-holdout", is_flag=True, help="Random rows validate, even if the data has a timestamp.")
+@click.option("--memory/--no-memory", default=None, help="Whether the model may remember exact pairs of ids.")
+@click.option("--pretrained", type=KeyAndValue(), multiple=True, help="A field's first vectors: item=vectors.parquet.")
+@click.option("--freeze", multiple=True, metavar="FIELD", help="A field whose pretrained vectors do not train.")
+@_epochs
+@click.option("--time-budget", type=float, metavar="SECONDS", help="After so long, the epochs end.")
+@click.option("--batch-size", type=int, help="By default it follows from the data.")
+@click.option("--learning-rate", type=float, help="By default it follows from the data.")
+@click.option("--patience", type=int, help="How many validations in a row may fail to improve.")
+@click.option("--monitor", metavar="NAME", help="What should improve: auc, log_loss, or a label.")
+@click.option("--negative-rate", type=float, help="Train on this share of the negative rows.")
+@_sampled_rate
+@_valid_sampled_rate
+@click.option("--max-absent", type=int, help="How many absent tokens of each field a warm start keeps.")
+@_checkpoint_dir
+@click.option(
+    "--strategy", type=click.Choice(["devices", "workers"]), help="Use all GPUs, or the workers of TF_CONFIG."
+)
+@click.option("--seed", type=int, help="The same seed gives the same model.")
+@_quiet
+def train(config: Config, source: Sequence[str], out: str, **given: Any) -> Result:
+    """Train a model, and save it."""
+    from fmfm_keras.runtime import tf
+    from fmfm_keras.team import Team
+
+    target = _model_file(out)
+    strategies = {"devices": tf.distribute.MirroredStrategy, "workers": tf.distribute.MultiWorkerMirroredStrategy}
+    strategy = strategies[given.pop("strategy")]() if "strategy" in given else tf.distribute.get_strategy()
+    labels, builder_options = config.labels(given.pop("label", ())), given.pop("options", {})
+    if not (labels or "schema" in given or "warm_start" in given):
+        raise click.UsageError("Name the column to predict, as in --label click.")
+    if "warm_start" in given and builder_options == config.section("train").get("options"):
+        builder_options = {}  # the config of the first run serves the later ones too
+    if "schema" in given:
+        given["schema"] = fk.Schema.load(given["schema"])
+    if given.pop("random_holdout", False):
+        given["time"] = False
+    label = labels[0] if len(labels) == 1 else labels or None
+    options = _for_training(config, given) | builder_options
+    model = fk.train(config.source(source), label, overrides=config.fields(), strategy=strategy, **options)
+    if Team.of(strategy).is_chief:
+        model.save(target)
+    settings = {name: value for name, value in fk.settings_of(model).items() if name != "tried"}
+    return {"out": target, "model": model.name, "epochs": len(model.history.history.get("loss", ())), **settings}
+
+
+@main.command(cls=Command, needs=("model", "source"))
+@_model
+@_source
+@click.option("--by", metavar="COLUMN", help="Measure each segment by itself.")
+@_group
+@click.option("--k", type=int, help="Where the rankings within each group are cut. 10 by default.")
+@_sampled_rate
+@_old_label
+def evaluate(config: Config, model: str, source: Sequence[str], **options: Any) -> Result:
+    """Measure a model, or an export, on labelled data."""
+    return fk.evaluate(model, config.source(source), **options)
+
+
+@main.command(cls=Command, needs=("model", "source", "out"))
+@_model
+@_source
+@click.option("--keep", multiple=True, metavar="COLUMN", help="A column, such as an id, to write beside the scores.")
+@click.option("--out", metavar="FILE", help="The .parquet, .csv or .tsv file to write.")
+def predict(config: Config, model: str, source: Sequence[str], out: str, keep: Sequence[str] = ()) -> Result:
+    """Score the rows of a source into a file."""
+    return {"out": fk.predict(model, config.source(source), keep=keep, to=out)}
+
+
+@main.command(cls=Command, needs=("new", "old", "source"))
+@click.argument("new", required=False, metavar="NEW")
+@click.argument("old", required=False, metavar="OLD")
+@_source
+@_group
+@_sampled_rate
+@_old_label
+def compare(config: Config, new: str, old: str, source: Sequence[str], **options: Any) -> Result:
+    """Compare two models or exports, with 95% intervals."""
+    return fk.compare(new, old, config.source(source), **options)
+
+
+@main.command(cls=Command, needs=("model", "source", "out"))
+@_model
+@_source
+@click.option("--out", metavar="FILE", help="The .keras file to write.")
+@_valid
+@click.option("--variance", type=float, help="The share of each field's variance to keep. 0.95 by default.")
+@click.option("--method", type=click.Choice(["project", "paper"]), help="Project and fine-tune, or train again.")
+@_epochs
+@_sampled_rate
+@_valid_sampled_rate
+@_checkpoint_dir
+@_quiet
+def shrink(config: Config, model: str, source: Sequence[str], out: str, **given: Any) -> Result:
+    """Give each field only the embedding size that it needs."""
+    target = _model_file(out)
+    small = fk.shrink(model, config.source(source), **_for_training(config, given))
+    small.save(target)
+    return {"out": target, **dataclasses.asdict(fk.cost(small))}
+
+
+@main.command(cls=Command, needs=("model", "folder"))
+@_model
+@click.argument("folder", required=False, metavar="FOLDER")
+@click.option("--unless-worse-on", multiple=True, metavar="SOURCE", help="Publish only if no worse on this data.")
+@_group
+@_sampled_rate
+@click.option("--context", multiple=True, metavar="COLUMN", help="A column that all candidates of a request share.")
+@click.option("--quantize", type=click.Choice(["int8", "float16"]), help="Store the tables with fewer bits.")
+@click.option("--cache", type=click.Choice(["memory", "flops"]), help="Store the paper's intermediate vectors.")
+def export(config: Config, model: str, folder: str, unless_worse_on: Sequence[str] = (), **options: Any) -> Result:
+    """Publish a model as the next version for TF Serving."""
+    gate = config.source(unless_worse_on) if unless_worse_on else None
+    return {"version": fk.export(model, folder, unless_worse_on=gate, **options)}
+
+
+def _model_file(out: str) -> Path:
+    if not out.endswith(".keras"):
+        raise click.UsageError(f"--out must end in .keras, as in --out model.keras; got {out}.")
+    return check_writable(out)
+
+
+def _for_training(config: Config, given: dict[str, Any]) -> dict[str, Any]:
+    valid, is_quiet = given.pop("valid", ()), given.pop("quiet", False)
+    return given | {"valid": config.source(valid) if valid else None, "verbose": not is_quiet}

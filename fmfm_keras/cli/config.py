@@ -1,0 +1,90 @@
+"""The TOML file that holds a run. Its top says what the data is, and each command has a section of its options."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import tomllib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import fmfm_keras as fk
+
+if TYPE_CHECKING:
+    from fmfm_keras.features import Field
+    from fmfm_keras.sources import Source
+
+_ABOUT_THE_DATA = ("files", "join", "fields")
+_JOIN_KEYS = ("table", "on", "prefix", "files")
+
+
+class Config:
+    """The whole file is checked as it is read, also the sections of other commands."""
+
+    def __init__(self, path: Path | None, commands: Mapping[str, click.Command]) -> None:
+        self._name = str(path)
+        try:
+            self._content = tomllib.loads(path.read_text(encoding="utf-8-sig")) if path else {}
+        except (tomllib.TOMLDecodeError, UnicodeError) as error:
+            raise click.ClickException(f"{path} is no TOML file in UTF-8: {error}") from None
+        self._check(self._content, [*_ABOUT_THE_DATA, *commands], "the top")
+        for name, command in commands.items():
+            keys = [str(parameter.name) for parameter in command.params if parameter.name != "config"]
+            self._check(self.section(name), keys, f"[{name}]")
+        for table in self._tables("join"):
+            self._check(table, _JOIN_KEYS, "[[join]]", required=_JOIN_KEYS[:2])
+
+    def section(self, name: str) -> Mapping[str, Any]:
+        return self._content.get(name, {})
+
+    def source(self, paths: Sequence[str]) -> Source:
+        """The files, read as `[files]` says, with every `[[join]]`."""
+        source: Source = self._files(paths, self.section("files"))
+        for join in self._tables("join"):
+            table = self._files(join["table"], join.get("files", {}))
+            source = fk.join(source, table, join["on"], prefix=join.get("prefix", ""))
+        return source
+
+    def fields(self) -> list[Field]:
+        from fmfm_keras.features.kinds.base import kind_named
+
+        fields = []
+        for table in self._tables("fields"):
+            kind, options = kind_named(table.get("kind")), {key: table[key] for key in table.keys() - {"kind"}}
+            fields.append(self._made(kind, options, f"a {kind.__name__} of [[fields]]"))
+        return fields
+
+    def labels(self, given: Sequence[str | Mapping[str, Any]]) -> list[str | fk.Label]:
+        return [label if isinstance(label, str) else self._made(fk.Label, label, "a label") for label in given]
+
+    def _files(self, paths: str | Sequence[str], options: Mapping[str, Any]) -> list[fk.Files]:
+        self._check(options, ("format", "delimiter", "columns", "quoted", "encoding", "decimal"), "[files]")
+        return [fk.Files(path, **options) for path in ([paths] if isinstance(paths, str) else paths)]
+
+    def _tables(self, key: str) -> list[Mapping[str, Any]]:
+        tables = self._content.get(key, [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise click.ClickException(f"{self._name}: begin each entry of {key} with the line [[{key}]].")
+        return tables
+
+    def _made(self, kind: type, options: Mapping[str, Any], place: str) -> Any:
+        known = dataclasses.fields(kind)
+        required = [option.name for option in known if option.default is dataclasses.MISSING]
+        self._check(options, [option.name for option in known], place, required)
+        return kind(**options)
+
+    def _check(self, table: object, known: Collection[str], place: str, required: Iterable[str] = ()) -> None:
+        if not isinstance(table, Mapping):
+            raise click.ClickException(f"{self._name}: {place} must be a table of keys, not {table!r}.")
+        for key in table:
+            if key not in known:
+                hint = "".join(f' Did you mean "{close}"?' for close in difflib.get_close_matches(key, known, n=1))
+                raise click.ClickException(
+                    f'{self._name}: {place} has no key "{key}".{hint} Its keys are {", ".join(known)}.'
+                )
+        for key in required:
+            if key not in table:
+                raise click.ClickException(f'{self._name}: {place} needs the key "{key}".')

@@ -1,0 +1,97 @@
+"""Divides a source among the workers of a team."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fmfm_keras.errors import DataError
+from fmfm_keras.sources.batch import Batch, Origin, Request
+from fmfm_keras.sources.files import File
+from fmfm_keras.sources.reader import Combined, Share, Source, Stored, column_in_no_row, name_of, parts_of, read
+from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.team import Team
+
+_HOW_IT_IS_WRITTEN = ("decimal", "is_of_several_files", "sparse", "unnamed_width", "clean")
+
+
+class Sharing:
+    """Gives each worker whole files, of about equal size in all. With fewer files than workers, a part of the rows."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._unchecked: list[Share] = []
+
+    def own_part(self, source: Source) -> Source:
+        team = self._team
+        if team.count == 1:
+            return source
+        if isinstance(source, Combined):
+            return source.on_rows(self.own_part(source.rows))
+        parts = list(parts_of(source))
+        files = [part for part in parts if isinstance(part, File)]
+        if not team.agrees_on([[file.info.base_name, file.info.size] for file in files]):
+            raise DataError(f"The workers find different files in {name_of(source)}. Give all of them the same source.")
+        if len(files) < max(len(parts), team.count):
+            return _SomeRows(source, None, team)
+        loads, own = np.zeros(team.count), []
+        for number in sorted(range(len(files)), key=lambda number: -files[number].info.size):
+            if (worker := np.argmin(loads)) == team.index:
+                own.append(number)
+            loads[worker] += files[number].info.size + 1
+        self._unchecked.append(Share([files[number] for number in sorted(own)], name_of(source)))
+        return self._unchecked[-1]
+
+    def as_share(self, rows: Stored) -> Source:
+        """Marks rows as only one worker's, so that a column may be absent from all of them."""
+        if self._team.count == 1:
+            return rows
+        self._unchecked.append(Share([rows], rows.name))
+        return self._unchecked[-1]
+
+    def require_columns(self) -> None:
+        """Once the shares have been read, raises for a column that no row of any worker had."""
+        while self._unchecked:
+            share = self._unchecked.pop()
+            absent = [set(names) for names in self._team.values(share.absent_columns) if names is not None]
+            if absent and (from_all := set.intersection(*absent)):
+                raise column_in_no_row(min(from_all), share)
+
+
+@dataclass(frozen=True, eq=False)
+class _SomeRows(Combined):
+    """Each worker reads it all, and keeps its slice of every batch."""
+
+    rows: Source
+    others: None
+    team: Team
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        for batch in read(self.rows, request):
+            yield batch.filter(np.arange(len(batch)) * self.team.count // len(batch) == self.team.index)
+
+
+def pooled_sample(batches: Iterable[Batch], most_rows: int, team: Team) -> list[Batch]:
+    """Rows from all over the batches of all workers, the same on each."""
+    sample = RowSample(max(most_rows // team.count, 1))
+    for batch in batches:
+        sample.add(batch)
+    if team.count == 1:
+        return sample.batches()
+    pooled: list[Batch] = []
+    for table in team.pooled(
+        batch.table.replace_schema_metadata({"batch": _notes_on(batch)}) for batch in sample.batches()
+    ):
+        notes = json.loads(table.schema.metadata[b"batch"])
+        notes["joined"] = {name: Origin(**origin) for name, origin in notes["joined"].items()}
+        batch = Batch(table.replace_schema_metadata(), lambda row: "A sample of the workers' files", **notes)
+        pooled.append(replace(batch, findings=pooled[0].findings) if pooled else batch)
+    return pooled
+
+
+def _notes_on(batch: Batch) -> str:
+    notes = {name: getattr(batch, name) for name in _HOW_IT_IS_WRITTEN}
+    joined = {name: dataclasses.asdict(origin) for name, origin in batch.joined.items()}
+    return json.dumps(notes | {"joined": joined})

@@ -1,0 +1,59 @@
+"""The kernels' training step, on several workers with CPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from fmfm_keras.kernels.dense import WithRows
+from fmfm_keras.layers._shared.layout import Features
+from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.runtime import tf
+from fmfm_keras.tensor import Tensor
+from fmfm_keras.training.arguments import Arguments
+from fmfm_keras.training.identity import digest_of_weights
+from fmfm_keras.training.kernel_steps import KernelStepper
+
+
+class TeamStepper(KernelStepper):
+    """Every worker has the whole batch, and runs its share of the examples through its own copy of the model.
+
+    The workers then add up the gradients of the dense weights and exchange those of the gathered rows. Each takes the
+    same step on its copy, which is the step that one worker would take alone.
+    """
+
+    def __init__(self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, arguments: Arguments) -> None:
+        self._team = team = arguments.team
+        self.is_chief = team.is_chief
+        if not team.agrees_on(digest_of_weights(model)):
+            raise ValueError("The workers begin with different weights. Give them the same arguments and warm_start.")
+        size = -(-batch_size // team.count)
+        own_rows = slice(team.index * size, (team.index + 1) * size)
+        super().__init__(model, layers, size * team.count, arguments.seed, arguments.kept_rate, own_rows)
+        self._sizes = [int(np.prod(weight.shape)) for weight in self._others]
+        flat = tf.TensorSpec([sum(self._sizes) + 1])
+        self._apply = tf.function(self._step_on_sums, autograph=False).get_concrete_function(flat)
+
+    def agree(self, number: int) -> bool:
+        return self._team.agrees_on(number)
+
+    def _dense_half(
+        self, features: Features, rows: list[Tensor], with_rows: WithRows, penalty_factor: Tensor, *targets: Tensor
+    ) -> list[Tensor]:
+        """The dense gradients and the loss in one vector; then the rows' gradients."""
+        labels, weights = keras.tree.pack_sequence_as(self._target_specs, [part[self._own_rows] for part in targets])
+        share = 1 / self._team.count
+        _, loss, of_rows, of_others = self._gradients(features, rows, with_rows, penalty_factor, labels, weights, share)
+        dense = [tf.zeros(weight.shape) if own is None else own for own, weight in zip(of_others, self._others)]
+        return [tf.concat([tf.reshape(part, [-1]) for part in (*dense, loss)], 0), *of_rows]
+
+    def _of_whole_batch(self, results: list[Tensor]) -> list[Tensor]:
+        dense, *of_rows = results
+        return [self._apply(self._team.sum_of(dense)), *map(self._team.rows_of, of_rows)]
+
+    def _step_on_sums(self, flat: Tensor) -> Tensor:
+        *pieces, loss = tf.split(flat, [*self._sizes, 1])
+        size = self._step_on_others([tf.reshape(piece, weight.shape) for piece, weight in zip(pieces, self._others)])
+        return tf.stack([size, loss[0]])
