@@ -7,7 +7,7 @@ if not is_starting_as_a_command():
     from fmfm_keras.analysis import Explanation, explain, importance, plots
     from fmfm_keras.compress import shrink, shrink_sweep
     from fmfm_keras.data import dataset, synthetic_log, synthetic_shop
-    from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorseModelError
+    from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorkerError, WorseModelError
     from fmfm_keras.features import (
         Categorical,
         FieldEncoder,
@@ -47,6 +47,7 @@ __all__ = [
     "UnknownValuesWarning",
     "UnmatchedKeysWarning",
     "Vector",
+    "WorkerError",
     "WorseModelError",
     "callbacks",
     "compare",

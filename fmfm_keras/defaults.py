@@ -74,6 +74,7 @@ class Recipe:
     click_rate: float
     numbers_per_example: int = 1  # in the tensors that the model makes from its tables
     dropout: float = 0.1
+    workers: int = 1
 
     @property
     def evidence(self) -> float:
@@ -119,9 +120,13 @@ class Recipe:
 
     @property
     def batch_size(self) -> int:
-        """About a hundred steps an epoch, until a larger batch is no faster or its tensors pass 32 MB."""
+        """About a hundred steps an epoch, until a larger batch is no faster or its tensors pass 32 MB.
+
+        Each further worker takes as many rows again, which keeps an exchange as rare, down to about 30 steps an epoch.
+        """
         power = min(round(math.log2(self.rows / 100)), int(math.log2(8e6 / self.numbers_per_example)))
-        return 2 ** min(max(power, 6), 11)
+        alone = 2 ** min(max(power, 6), 11)
+        return alone * max(min(self.workers, int(self.rows / (30 * alone))), 1)
 
     @property
     def learning_rate(self) -> float:

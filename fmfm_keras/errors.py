@@ -20,6 +20,10 @@ class WorseModelError(ValueError):
     """`export` has published nothing, since the new version is clearly worse than the live one."""
 
 
+class WorkerError(RuntimeError):
+    """Another worker of a training run has failed or stopped."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's code that called the package."""
     frame, level = inspect.currentframe(), 1

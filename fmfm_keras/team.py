@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.errors import WorkerError
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
@@ -24,10 +25,6 @@ _SMALLEST_MESSAGE = 256  # bytes
 
 # TensorFlow ties a key to one shape. All workers meet the shapes in the same order, so their keys agree.
 _instance_keys: dict[tuple[object, ...], int] = {}
-
-
-class WorkerError(RuntimeError):
-    """Another worker has failed or stopped."""
 
 
 def local_replicas(strategy: tf.distribute.Strategy) -> list[int]:

@@ -45,9 +45,8 @@ def test_a_builder_learns_with_fit(name):
     if name == "mixed sizes":
         model = fk.models.fmfm(ENCODER, [2, 3, 4, 2, 2, 3, 5, 4, 2, 1])
     else:
-        model = fk.models.BUILDERS[name](
-            ENCODER, **write.MODELS[name] | ({"hidden_units": (16,)} if name == "opnn" else {})
-        )
+        options = {"opnn": {"hidden_units": (16,)}, "mmoe": {"embedding_dim": 4, "expert_units": 8}}.get(name, {})
+        model = fk.models.BUILDERS[name](ENCODER, **write.MODELS.get(name, {}) | options)
     features = random_features(ENCODER.layout, 1024)
     clicks = (features["ids"][:, :1] % 2).astype(np.float32)
     model.compile(fk.optimizers.LazyAdam(0.05), "binary_crossentropy", metrics=[fk.metrics.AUC()])

@@ -6,83 +6,68 @@ import numpy as np
 import pytest
 
 import fmfm_keras as fk
+from tests import shop, worker
 from tests.support import python
 
-WORKER = """
-import sys, numpy as np, tensorflow as tf
-if sys.argv[1] == "mirrored":
-    tf.config.set_logical_device_configuration(
-        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-    )
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-else:
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
-import fmfm_keras as fk
-from fmfm_keras.training.plain_steps import PlainStepper
-
-seen, prepare = [], PlainStepper.prepare
-def watched(self, table):
-    tensors = prepare(self, table)
-    weights = [tensor.numpy() for tensor in tensors if tensor.shape.rank == 1]
-    # A short batch weighs as much as a full one.
-    to_marks = self.encoder.totals.mean_weight * len(table) / (2 * len(weights[0]))
-    seen.extend(np.rint(part * to_marks * 2**18) for part in weights)
-    return tensors
-PlainStepper.prepare = watched
-options = dict(valid="valid.csv", weight="mark", epochs=6, embedding_dim=32, dropout=0, verbose=False)
-options["checkpoint_dir"] = "run"
-model = fk.train("shard*.csv", "click", strategy=strategy, **options)
-probabilities = fk.predict(model, "valid.csv")
-fk.export(model, "served")
-np.savez(sys.argv[1], *model.get_weights(), seen=np.concatenate(seen), auc=fk.evaluate(model, "valid.csv")["auc"])
-"""
 ROWS = 30_001
 
 
 @pytest.fixture
 def alone(tmp_path):
-    """Shards of unequal size, whose rows are told apart by their weights, and the AUC of one worker on them."""
+    """Shards of unequal size, whose rows are told apart by their weights, and one worker's model of them."""
     frame = fk.synthetic_log(ROWS).table.to_pandas().assign(mark=1 + np.arange(ROWS) / 2**18)
-    frame[:4000].to_csv(tmp_path / "shard0.csv", index=False)
-    frame[4000:].to_csv(tmp_path / "shard1.csv", index=False)
-    fk.synthetic_log(30_000, 1).table.to_pandas().assign(mark=1).to_csv(tmp_path / "valid.csv", index=False)
-    model = fk.train(
-        tmp_path / "shard*.csv",
-        "click",
-        valid=tmp_path / "valid.csv",
-        weight="mark",
-        epochs=6,
-        embedding_dim=32,
-        dropout=0,  # its draws differ between the runs, and move the AUC more than the number of workers may
-        verbose=False,
-    )
-    return fk.evaluate(model, tmp_path / "valid.csv")["auc"]
+    valid = fk.synthetic_log(30_000, 1).table.to_pandas().assign(mark=1)
+    files = {"shard0": frame[:4000], "shard1": frame[4000:], "valid0": valid[:20_000], "valid1": valid[20_000:]}
+    for name, rows in (files | {"bad": frame[:50].assign(click="maybe")}).items():
+        rows.to_csv(tmp_path / f"{name}.csv", index=False)
+    model = fk.train(tmp_path / "shard*.csv", "click", valid=tmp_path / "valid*.csv", **worker.OPTIONS)
+    return worker.summary(model) | {"auc": fk.evaluate(model, tmp_path / "valid*.csv")["auc"]}
 
 
-def assert_each_row_once_an_epoch(seen):
-    _, counts = np.unique(seen[seen > 0], return_counts=True)
-    assert counts.tolist() == [6] * ROWS
+def outcomes(folder, jobs, **environment):
+    done = python("-m", "tests.worker", *jobs, cwd=folder, env=environment, timeout=400, check=False)
+    assert "Traceback" not in done.stderr, done.stderr[-3000:]
+    return dict(zip(jobs, map(json.loads, done.stdout.splitlines())))
 
 
-def test_two_workers(alone, tmp_path):
+def of_two_workers(folder, *jobs):
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (one, two)]}
-
-    def work(index):
-        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        python("-c", WORKER, f"worker{index}", cwd=tmp_path, env={"TF_CONFIG": config}, timeout=400)
-        with np.load(tmp_path / f"worker{index}.npz") as stored:
-            return dict(stored)
-
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}) for index in range(2)]
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(work, range(2))
-    assert_each_row_once_an_epoch(np.concatenate([first.pop("seen"), second.pop("seen")]))
-    np.testing.assert_equal(first, second)
-    assert first["auc"] == pytest.approx(alone, abs=0.002)
+        return list(pool.map(lambda config: outcomes(folder, jobs, TF_CONFIG=config), configs))
+
+
+def assert_learns_as_one_worker(found, alone):
+    assert found["times seen"] == [6] * ROWS
+    assert (found["encoder"], found["counts"]) == (alone["encoder"], pytest.approx(alone["counts"]))
+    assert found["auc"] == pytest.approx(alone["auc"], abs=0.002)
+
+
+def test_two_workers_share_the_files_and_resume_after_one_has_died(alone, tmp_path):
+    tables = fk.synthetic_shop(6000)
+    (tmp_path / "days").mkdir()
+    for number, rows in enumerate([tables.log[:5000], tables.log[5000:]]):
+        rows.to_pandas().to_parquet(tmp_path / f"days/{number}.parquet")
+    first, second = of_two_workers(tmp_path, "unbroken", "bad_file", "rich", "own_model", "dying")
+
+    assert first["unbroken"].pop("files") == ["shard1.csv", "valid0.csv"]
+    assert second["unbroken"].pop("files") == ["shard0.csv", "valid1.csv"]
+    for job in ("unbroken", "rich", "own_model"):
+        assert first[job] == second[job]
+    assert_learns_as_one_worker(first["unbroken"], alone)
+    assert first["own_model"]["auc"] > 0.68
+    rich = worker.summary(fk.train(fk.join(tmp_path / "days", tables.items, "item"), shop.LABELS, **worker.RICH))
+    assert first["rich"]["counts"] == pytest.approx(rich["counts"])
+    assert first["rich"]["history"]["val_loss"] == pytest.approx(rich["history"]["val_loss"], rel=0.02)
+
+    assert first["bad_file"]["error"].startswith("WorkerError: Worker 1 has failed. DataError: bad.csv, line 2")
+    assert second["bad_file"]["error"].startswith("DataError: bad.csv, line 2")
+    assert "dying" not in second
+    assert first["dying"]["error"].startswith("WorkerError: Another worker has stopped")
+    for resumed in of_two_workers(tmp_path, "with_checkpoint"):
+        assert resumed["with_checkpoint"]["weights"] == first["unbroken"]["weights"]
 
 
 def test_two_devices(alone, tmp_path):
-    python("-c", WORKER, "mirrored", cwd=tmp_path, timeout=400)
-    with np.load(tmp_path / "mirrored.npz") as stored:
-        assert_each_row_once_an_epoch(stored["seen"])
-        assert stored["auc"] == pytest.approx(alone, abs=0.002)
+    assert_learns_as_one_worker(outcomes(tmp_path, ["unbroken"])["unbroken"], alone)

@@ -1,5 +1,7 @@
 import importlib.util
 import re
+import shutil
+import sys
 
 import keras
 import numpy as np
@@ -7,7 +9,8 @@ import pandas as pd
 import pytest
 
 import fmfm_keras as fk
-from tests.support import ROOT, job, python, serve
+from tests import shop
+from tests.support import ROOT, job, python, randomized, serve
 
 
 def example(name, *arguments, **options):
@@ -94,3 +97,17 @@ def test_tuning(tmp_path):
     saved = fk.evaluate(keras.saving.load_model(tmp_path / "tuned.keras"), fk.synthetic_log(5_000, seed=1).table)
     assert saved["auc"] == pytest.approx(best, abs=1e-4)
     assert best >= defaults > 0.68
+
+
+@pytest.mark.skipif(not (importlib.util.find_spec("pyspark") and shutil.which("java")), reason="needs [spark] and Java")
+def test_spark_scores_as_predict_does(tmp_path):
+    model = randomized(fk.models.fmfm(shop.encoder_for(*shop.FUNNEL)), 0.1)
+    model.save(tmp_path / "model.keras")
+    rows = shop.joined(4000).assign(id=np.arange(4000), part=np.arange(4000) % 2)
+    rows.to_parquet(tmp_path / "rows", partition_cols=["part"])
+    environment = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    example("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path, env=environment)
+    found = pd.read_parquet(tmp_path / "scores").sort_values("id")
+    assert found["id"].tolist() == rows["id"].tolist()
+    for name, expected in fk.predict(model, rows).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-6)

@@ -1,24 +1,35 @@
+import os
 import shutil
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 
+import fmfm_keras as fk
 from tests.support import ROOT, python
 
-JOB = """
+IMPORT = """
 import sys, keras
 before = set(sys.modules)
 import fmfm_keras as fk
 assert "installed" in fk.__file__
 assert not {"matplotlib", "tensorflow_io", "tensorflow_serving", "polars", "duckdb"} & (set(sys.modules) - before)
-log = fk.synthetic_log(2000).table
-fk.export(fk.train(log, "click", epochs=1, verbose=False), "served")
+"""
+
+THREE_DAYS = """
+set -eu
+sh daily.sh day0.csv day1.csv
+sh daily.sh day1.csv day2.csv
+fmfm-keras train flipped.csv --label click --out new.keras --quiet
+fmfm-keras export new.keras served --unless-worse-on day2.csv || echo "stopped with $?"
+fmfm-keras predict served day2.csv --keep id --out scores.csv
 """
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_the_main_job_runs_from_an_install_outside_the_checkout(way, tmp_path):
+def test_a_shell_script_retrains_gates_and_scores_from_an_install_outside_the_checkout(way, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "fmfm_keras", source / "fmfm_keras", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
@@ -33,6 +44,22 @@ def test_the_main_job_runs_from_an_install_outside_the_checkout(way, tmp_path):
         target = f"git+{source.as_uri()}"
     installed = tmp_path / "installed"
     subprocess.run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", installed, target], check=True)
-    assert python("-c", JOB, cwd=tmp_path, env={"PYTHONPATH": str(installed)}).stdout == ""
-    assert (tmp_path / "served/1/saved_model.pb").exists()
+    assert python("-c", IMPORT, cwd=tmp_path, env={"PYTHONPATH": str(installed)}).stdout == ""
     assert (installed / "fmfm_keras/py.typed").exists()
+
+    for day in range(3):
+        rows = fk.synthetic_log(5000, day=day).table.to_pandas().assign(id=[f"{number:07}" for number in range(5000)])
+        rows.to_csv(tmp_path / f"day{day}.csv", index=False)
+    rows.assign(click=1 - rows["click"]).to_csv(tmp_path / "flipped.csv", index=False)
+    shutil.copy(ROOT / "examples/daily.sh", tmp_path)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    environment |= {"PYTHONPATH": str(installed), "PATH": f"{installed / 'bin'}:{os.defpath}"}
+    done = subprocess.run(["sh", "-c", THREE_DAYS], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "stopped with 3" in done.stdout
+    assert "clearly worse than the live version, served/2" in done.stderr
+    assert not [noise for noise in ("Traceback", ".cc:", "absl", "WARNING", "\r") if noise in done.stderr]
+    assert sorted(path.name for path in (tmp_path / "served").iterdir()) == ["1", "2"]
+    scores = pd.read_csv(tmp_path / "scores.csv", dtype={"id": str})
+    assert scores["id"].tolist() == rows["id"].tolist()
+    np.testing.assert_allclose(scores["probability"], fk.predict(tmp_path / "live.keras", rows), atol=1e-5)

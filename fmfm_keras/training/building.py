@@ -59,7 +59,7 @@ def _new_model(arguments: Arguments, data: PreparedData) -> keras.Model:
 
 
 def choose_settings(arguments: Arguments, model: keras.Model, rows: int) -> Settings:
-    recipe = recipe_of(model, rows)
+    recipe = replace(recipe_of(model, rows), workers=arguments.team.count)
     rate = arguments.learning_rate or recipe.learning_rate * (defaults.FINE_TUNE_RATE if arguments.warm_start else 1)
     settings = Settings(
         batch_size=int(arguments.batch_size or recipe.batch_size),

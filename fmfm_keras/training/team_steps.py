@@ -21,7 +21,8 @@ class TeamStepper(KernelStepper):
     """Every worker has the whole batch, and runs its share of the examples through its own copy of the model.
 
     The workers then add up the gradients of the dense weights and exchange those of the gathered rows. Each takes the
-    same step on its copy, which is the step that one worker would take alone.
+    same step on its copy, which is the step that one worker would take alone. The rows' gradients are most of the
+    traffic, so they travel as bfloat16.
     """
 
     def __init__(self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, arguments: Arguments) -> None:
@@ -47,13 +48,22 @@ class TeamStepper(KernelStepper):
         share = 1 / self._team.count
         _, loss, of_rows, of_others = self._gradients(features, rows, with_rows, penalty_factor, labels, weights, share)
         dense = [tf.zeros(weight.shape) if own is None else own for own, weight in zip(of_others, self._others)]
-        return [tf.concat([tf.reshape(part, [-1]) for part in (*dense, loss)], 0), *of_rows]
+        return [tf.concat([tf.reshape(part, [-1]) for part in (*dense, loss)], 0), *map(_packed, of_rows)]
 
     def _of_whole_batch(self, results: list[Tensor]) -> list[Tensor]:
         dense, *of_rows = results
-        return [self._apply(self._team.sum_of(dense)), *map(self._team.rows_of, of_rows)]
+        return [self._apply(self._team.sum_of(dense)), *(_unpacked(self._team.rows_of(own)) for own in of_rows)]
 
     def _step_on_sums(self, flat: Tensor) -> Tensor:
         *pieces, loss = tf.split(flat, [*self._sizes, 1])
         size = self._step_on_others([tf.reshape(piece, weight.shape) for piece, weight in zip(pieces, self._others)])
         return tf.stack([size, loss[0]])
+
+
+def _packed(gradient: Tensor) -> Tensor:
+    """The collective ops take no bfloat16 on a CPU, so its bits pass as those of a float16."""
+    return tf.bitcast(tf.cast(gradient, tf.bfloat16), tf.float16)
+
+
+def _unpacked(bits: Tensor) -> Tensor:
+    return tf.cast(tf.bitcast(bits, tf.bfloat16), tf.float32)

@@ -1,0 +1,113 @@
+"""Warm starts that add or drop a field, and tables that start from pretrained vectors."""
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import fmfm_keras as fk
+from fmfm_keras.models.blending import blend
+from tests import planted, shop
+from tests.support import randomized
+
+OLD = [fk.Categorical("user"), fk.Categorical("item"), fk.Categorical("country")]
+ADDED = [
+    fk.History("past_items", of="item", max_length=6),
+    fk.Vector("text_vector", 8),
+    fk.Numeric("price", encoding="scaled"),
+]
+
+
+@pytest.fixture(scope="module")
+def narrow():
+    return fk.FieldEncoder.fit(fk.Schema(OLD, shop.FUNNEL), shop.joined(4000))
+
+
+def assert_same(found, expected):
+    for label in expected:
+        assert expected[label].std() > 1e-4
+        np.testing.assert_allclose(found[label], expected[label], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [*fk.models.BUILDERS, "blend", "mixed sizes"])
+def test_added_fields_change_nothing_until_they_have_trained(name, narrow):
+    if name == "blend":
+        model = blend([randomized(fk.models.BUILDERS[each](narrow, 4)) for each in ("fmfm", "opnn")])
+    elif name == "mixed sizes":
+        model = randomized(fk.models.opnn(narrow, [4, 3, 2]))
+    else:
+        model = randomized(
+            fk.models.BUILDERS[name](narrow, *([] if name == "lr" else [99] if name == "poly2" else [4]))
+        )
+    wider = fk.train(shop.joined(4000), warm_start=model, overrides=ADDED, epochs=0, verbose=False)
+    assert fk.encoder_of(wider).schema.fields == (*OLD, *ADDED)
+    assert_same(fk.predict(wider, shop.requests([])), fk.predict(model, shop.requests([])))
+
+
+@pytest.mark.parametrize("name", ["fmfm", "ffm"])
+def test_an_added_field_is_then_learned(name):
+    train, (test, truth) = planted.new_items(20_000, 0)[0], planted.new_items(5000, 1)
+    blind = fk.train(train, "click", model=name, ignore=["vector"], epochs=1, verbose=False)
+    seeing = fk.train(train, warm_start=blind, overrides=[fk.Vector("vector", 16)], epochs=12, verbose=False)
+    assert planted.share_of_best(test["click"], fk.predict(seeing, test), truth) > 0.8
+
+
+def test_a_dropped_field_counts_as_unknown_and_is_no_input(tmp_path):
+    model, gone = randomized(fk.models.fmfm(shop.encoder_for(*shop.LABELS), 4)), ["user", "past_items"]
+    rows = shop.joined(4000).drop(columns=gone)
+    fewer = fk.train(rows, warm_start=model, ignore=gone, epochs=0, verbose=False)
+    unknown = shop.requests([]) | {"user": ["nobody"] * 12, "past_items": [""] * 12}
+    assert_same(fk.predict(fewer, shop.requests([])), fk.predict(model, unknown))
+    fewer.save(tmp_path / "fewer.keras")
+    later = fk.train(rows, warm_start=tmp_path / "fewer.keras", ignore=[*gone, "shelf"], epochs=1, verbose=False)
+    assert fk.encoder_of(later).schema.input_columns == ("text_vector", "item", "price", "country")
+    shop.assert_all_serve_as_predict(
+        [(later, fk.export(later, tmp_path / "served", context=["country"]), ["country"], 1e-5)]
+    )
+
+
+def test_what_a_warm_start_cannot_change_is_refused(narrow):
+    model, rows = fk.models.fm(narrow), shop.joined(4000)
+    with pytest.raises(ValueError, match="cannot become"):
+        fk.train(rows, warm_start=model, overrides=[fk.Categorical("user", hash_buckets=9)])
+    with pytest.raises(fk.DataError, match='no column "contry"'):
+        fk.train(rows, warm_start=model, ignore=["contry"])
+    inputs, features = narrow.inputs()
+    logit = 2 * keras.layers.Dense(1)(keras.layers.Flatten()(fk.layers.FieldEmbedding(narrow)(features)))
+    own = keras.Model(inputs, {name: fk.layers.ClickProbability()([logit]) for name in ("click", "bought")})
+    with pytest.raises(ValueError, match="cannot add a field to this model"):
+        fk.train(rows, warm_start=own, overrides=ADDED, verbose=False)
+
+
+def test_embeddings_are_the_rows_that_the_model_looks_up(narrow):
+    model = randomized(fk.models.fmfm(narrow, [4, 3, 2]))
+    table = fk.embeddings(model, "item").to_pydict()
+    (features,) = fk.dataset({"user": ["u"], "item": [table["token"][5]], "country": [""]}, narrow, labelled=False)
+    np.testing.assert_array_equal(model.get_layer("embedding")(features)[1][0], table["vector"][5])
+
+
+@pytest.mark.parametrize(("name", "on_kernels"), [("fmfm", True), ("fm", False)])
+def test_frozen_vectors_stay_and_serve_items_that_training_never_saw(name, on_kernels, monkeypatch):
+    if not on_kernels:
+        monkeypatch.setattr("fmfm_keras.training.choosing_steps.tables_for_kernels", lambda model: [])
+    train, (test, truth) = planted.new_items(20_000, 0, size=8)[0], planted.new_items(5000, 1, size=8)
+    both = pa.concat_tables([train, test]).to_pandas().drop_duplicates("item")
+    given = {"token": both["item"].tolist(), "vector": (np.stack(both["vector"]) - 3) / 3}
+    options = {"ignore": ["vector"], "pretrained": {"item": given}, "freeze": True, "epochs": 10, "verbose": False}
+    model = fk.train(train, "click", model=name, **options)
+    kept = fk.embeddings(model, "item").to_pandas().set_index("token")["vector"]
+    np.testing.assert_array_equal(np.stack(kept[given["token"]]), given["vector"])
+    assert planted.share_of_best(test["click"], fk.predict(model, test), truth) > 0.85
+
+
+def test_vectors_that_are_not_frozen_start_the_table_and_then_move(narrow):
+    given = fk.embeddings(randomized(fk.models.fm(narrow, 6)), "item")
+    options = {"schema": narrow.schema, "pretrained": {"item": given}, "verbose": False}
+    started, moved = (
+        fk.embeddings(fk.train(shop.joined(4000), epochs=n, **options), "item").sort_by("token") for n in (0, 1)
+    )
+    assert started == given.sort_by("token") != moved
+    with pytest.raises(fk.DataError, match="several vectors for the token"):
+        fk.train(shop.joined(4000), schema=narrow.schema, pretrained={"item": [given, given]})
+    with pytest.raises(fk.DataError, match="No token of"):
+        fk.train(shop.joined(4000), schema=narrow.schema, pretrained={"user": given})

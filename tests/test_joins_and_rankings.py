@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fmfm_keras as fk
+from fmfm_keras.serving import recommending
+from tests import shop
+from tests.support import randomized, read_as, written
+
+
+def test_a_join_of_files_gives_what_pandas_gives(tmp_path):
+    tables = fk.synthetic_shop(4000)
+    tables.log.drop(["when"]).to_pandas().to_csv(tmp_path / "log.csv", index=False)
+    tables.users.to_pandas().to_json(tmp_path / "users.jsonl", orient="records", lines=True)
+    tables.items.to_pandas().to_parquet(tmp_path / "items.parquet")
+    rows = fk.join(
+        fk.join(tmp_path / "log.csv", tmp_path / "users.jsonl", on="user"), tmp_path / "items.parquet", "item"
+    )
+    assert fk.Schema.infer(rows, shop.LABELS) == fk.Schema.infer(shop.joined(4000), shop.LABELS)
+    model = randomized(fk.models.fmfm(shop.encoder_for("click")))
+    np.testing.assert_array_equal(fk.predict(model, rows), fk.predict(model, shop.joined(4000)))
+
+
+def test_keys_match_as_tokens_and_the_unmatched_share_is_shown():
+    log = {"item": ["7", "7.0", "007", " e\u0301", ""]}
+    table = {"id": ["7", "\u00e9", "", ""], "brand": ["a", "b", "c", "d"]}
+    with pytest.warns(fk.UnmatchedKeysWarning, match=r"40% of the rows .*\(2 of 5\).*item='007'"):
+        assert read_as(fk.Categorical("brand"), fk.join(log, table, on={"item": "id"})) == ["a", "a", "", "b", ""]
+
+
+def test_a_key_of_two_columns_and_a_prefix():
+    log = {"a": [1, 2], "b": [2, 1], "price": [0, 0]}
+    table = {"a": [2, 1, 1], "b": [1, 2, 1], "price": [5, 6, 7]}
+    assert read_as(fk.Numeric("list_price"), fk.join(log, table, ["a", "b"], prefix="list_")) == [6, 5]
+    with pytest.raises(fk.DataError, match=r'have a column "price".*prefix='):
+        read_as(fk.Numeric("price"), fk.join(log, table, ["a", "b"]))
+
+
+def test_faults_in_a_table_name_it(tmp_path):
+    log = {"item": ["a", "b"]}
+    twice = written(tmp_path / "twice.csv", "item,price\na,1\nb,2\na,1\n")
+    with pytest.raises(fk.DataError, match=r"line 4: the key item='a' is there already \(.*line 2\)"):
+        read_as(fk.Numeric("price"), fk.join(log, twice, "item"))
+    with pytest.raises(fk.DataError, match=r'row 2, column "price" \(joined from .*bad.csv\): "x"'):
+        read_as(fk.Numeric("price"), fk.join(log, written(tmp_path / "bad.csv", "item,price\na,1\nb,x\n"), "item"))
+
+
+def test_each_side_keeps_its_own_decimal_mark(tmp_path):
+    log = written(tmp_path / "log.csv", "item,paid\na,1.5\n")
+    rows = fk.join(log, fk.Files(written(tmp_path / "items.csv", "item;price\na;1.234\n"), decimal=","), "item")
+    assert (read_as(fk.Numeric("paid"), rows), read_as(fk.Numeric("price"), rows)) == ([1.5], [1234])
+
+
+@pytest.fixture(scope="module")
+def catalogue():
+    rows = shop.joined(4000)
+    return rows[shop.CONTEXT].drop_duplicates("user", keep="last")[:25], fk.synthetic_shop(10).items.to_pandas()[:70]
+
+
+@pytest.mark.parametrize(("name", "rank_by"), [("fmfm", "click_and_bought"), ("mmoe", "seconds"), ("fm", None)])
+def test_the_top_k_is_that_of_all_pairs_scored_one_by_one(name, rank_by, catalogue, monkeypatch):
+    monkeypatch.setattr(recommending, "_MOST_CANDIDATES", 32)
+    monkeypatch.setattr(recommending, "_BLOCK_NUMBERS", 30_000)
+    users, items = catalogue
+    plain = fk.Schema([field for field in shop.FIELDS if not field.attended_by], "click")
+    encoder = shop.encoder_for(*shop.LABELS) if rank_by else fk.FieldEncoder.fit(plain, shop.joined(4000))
+    model, column = randomized(fk.models.BUILDERS[name](encoder), 0.1), rank_by or "probability"
+    pairs = users.merge(items, how="cross")
+    pairs[column] = fk.predict(model, pairs, keep=[])[column].to_numpy()
+    is_seen = (np.random.default_rng(0).random(len(pairs)) < 0.3) | (pairs.index < 68)  # the first user has two left
+    found = fk.recommend(model, users, items, 5, exclude=pairs[is_seen][["item", "user"]], rank_by=rank_by).to_pandas()
+    expected = pd.concat(own.nlargest(5, column) for _, own in pairs[~is_seen].groupby("user", sort=False))
+    assert found[["user", "item", "shelf"]].values.tolist() == expected[["user", "item", "shelf"]].values.tolist()
+    np.testing.assert_allclose(found[column], expected[column], rtol=1e-5)
+    assert found["rank"].tolist() == (expected.groupby("user").cumcount() + 1).tolist()
+
+
+def test_what_recommend_cannot_tell_is_refused(catalogue):
+    (users, items), model = catalogue, fk.models.fm(shop.encoder_for("click"))
+    with pytest.raises(fk.DataError, match='"country" is in neither'):
+        fk.recommend(model, users.drop(columns="country"), items)
+    with pytest.raises(fk.DataError, match='"price" is in both'):
+        fk.recommend(model, users.assign(price=1), items)
+    with pytest.raises(fk.DataError, match="exclude_on="):
+        fk.recommend(model, users, items, exclude=shop.joined(4000))

@@ -1,0 +1,108 @@
+"""One worker of a team, for test_distributed.py. It runs the jobs that its arguments name, and prints JSON."""
+
+import json
+import os
+import signal
+import sys
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import fmfm_keras as fk
+from fmfm_keras.sources import reader
+from fmfm_keras.team import Team
+from fmfm_keras.training.identity import digest_of_weights
+from fmfm_keras.training.steps import Stepper
+from tests import shop
+
+OPTIONS = {"weight": "mark", "epochs": 6, "embedding_dim": 32, "verbose": False}
+OPTIONS["dropout"] = 0  # its draws differ between the runs, and move the AUC more than the number of workers may
+RICH = {
+    "overrides": [fk.History("past_items", of="item")],
+    "time": "when",
+    "model": "mmoe",
+    "epochs": 2,
+    "verbose": False,
+}
+
+
+def watching(owner, name, note):
+    original = getattr(owner, name)
+
+    def watched(*arguments):
+        note(*arguments)
+        return original(*arguments)
+
+    setattr(owner, name, watched)
+
+
+def summary(model):
+    encoder = fk.encoder_of(model)
+    counts = [float(vocabulary.counts.sum()) for vocabulary in encoder.vocabularies.values()]
+    return {
+        "weights": digest_of_weights(model),
+        "encoder": encoder.digest,
+        "counts": counts,
+        "history": model.history.history,
+    }
+
+
+def unbroken(strategy):
+    files, marks = set(), []
+    watching(reader, "_read_file", lambda file, _: files.add(file.info.base_name))
+    watching(Stepper, "_filled", lambda _, table: marks.extend(table["weight"].to_pylist()))
+    model = fk.train("shard*.csv", "click", valid="valid*.csv", strategy=strategy, **OPTIONS)
+    found = {"files": sorted(files), "times seen": np.unique(marks, return_counts=True)[1].tolist()}
+    return summary(model) | found | {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
+
+
+def with_checkpoint(strategy, callbacks=()):
+    options = {"checkpoint_dir": "run", "callbacks": callbacks, **OPTIONS}
+    return summary(fk.train("shard*.csv", "click", valid="valid*.csv", strategy=strategy, **options))
+
+
+def dying(strategy):
+    def die(epoch, logs):
+        if epoch == 2 and not Team.of(strategy).is_chief:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return with_checkpoint(strategy, [keras.callbacks.LambdaCallback(on_epoch_end=die)])
+
+
+def own_model(strategy):
+    encoder = fk.FieldEncoder.fit(fk.Schema.infer("shard*.csv", "click", ignore=["mark"]), "shard*.csv")
+    with strategy.scope():
+        model = fk.train("shard*.csv", model=fk.models.fmfm(encoder, 4), strategy=strategy, epochs=2, verbose=False)
+    return summary(model) | {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
+
+
+def rich(strategy):
+    """One worker's file has all the latest rows."""
+    items = fk.synthetic_shop(1).items
+    model = fk.train(fk.join("days", items, "item"), shop.LABELS, strategy=strategy, **RICH)
+    table = fk.join(fk.synthetic_shop(3000, 1).log, items, "item")
+    later = fk.train(table, warm_start=model, strategy=strategy, epochs=1, verbose=False)
+    return summary(model) | {"later": summary(later)}
+
+
+def bad_file(strategy):
+    return summary(fk.train(["shard1.csv", "bad.csv"], "click", strategy=strategy, **OPTIONS))
+
+
+def outcome(job, strategy):
+    try:
+        return globals()[job](strategy)
+    except (fk.DataError, fk.WorkerError) as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+if __name__ == "__main__":
+    if "TF_CONFIG" in os.environ:
+        chosen = tf.distribute.MultiWorkerMirroredStrategy()
+    else:
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+        chosen = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    for job in sys.argv[1:]:
+        print(json.dumps(outcome(job, chosen)), flush=True)
