@@ -14,10 +14,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-SECTIONS = (
-    "limit kernels builders backends shortcuts reading serving calls scaling extensions recipe time_split".split()
-)
-SECTIONS += "accuracy trees peers large_logs".split()
+SECTIONS = "limit kernels builders backends shortcuts reading serving calls scaling ranking workers".split()
+SECTIONS += "extensions recipe time_split accuracy trees peers large_logs movielens".split()
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
@@ -25,10 +23,12 @@ parser.add_argument("--data", type=Path, help="a folder with frappe/, coupon/, c
 parser.add_argument("--deepctr", help="the Python of an environment with deepctr and tf-keras")
 parser.add_argument("--xlearn", help="the Python of an environment with xlearn")
 parser.add_argument("--trees", help="the Python of an environment with catboost, lightgbm, pandas and pyarrow")
+parser.add_argument("--movielens", type=Path, help="a folder with ml-100k.inter, ml-100k.user and ml-100k.item")
 arguments = parser.parse_args()
 has = {
     "accuracy": arguments.data,
     "peers": arguments.deepctr or arguments.xlearn,
+    "movielens": arguments.movielens,
     "large_logs": arguments.xlearn,
     "trees": arguments.trees and arguments.data,
 }
@@ -39,7 +39,9 @@ if len(sections) == 1:
     importlib.import_module(f"benchmarks.{sections[0]}").run(arguments)
 else:  # each in a process of its own, so that none inherits another's memory
     options = [
-        f"--{name}={value}" for name in ("data", "deepctr", "xlearn", "trees") if (value := getattr(arguments, name))
+        f"--{name}={value}"
+        for name in ("data", "deepctr", "xlearn", "trees", "movielens")
+        if (value := getattr(arguments, name))
     ]
     for name in sections:
         subprocess.run([sys.executable, "-m", "benchmarks", name, *options], check=True)

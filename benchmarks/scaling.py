@@ -17,7 +17,9 @@ SHAPE, MILLION = Shape(10, 20_000), 1_000_000
 
 
 def job(name: str, paths: list[Path]) -> tuple[float, float, float]:
+    model, scores = paths[0].with_name("model.keras"), paths[0].with_name("scores.parquet")
     calls = {
+        "`predict` to a file": lambda: fk.predict(model, paths, keep=["c9"], to=scores),
         "`FieldEncoder.fit`": lambda: fk.FieldEncoder.fit(SHAPE.schema, paths),
         "`train`, one epoch": lambda: fk.train(paths, "click", epochs=1, verbose=False),
         "Counting distinct ids": lambda: fk.FieldEncoder.fit(fk.Schema([fk.Categorical("id")], "click"), paths),
@@ -33,7 +35,9 @@ def rows(folder: Path):
         pyarrow.csv.write_csv(
             pa.table({"click": table["click"], "id": 10**15 + i * MILLION + np.arange(MILLION)}), ids[i]
         )
-    for name, paths in {"`FieldEncoder.fit`": logs, "`train`, one epoch": logs, "Counting distinct ids": ids}.items():
+    fk.models.fmfm(fk.FieldEncoder.fit(SHAPE.schema, logs[0])).save(folder / "model.keras")
+    on_logs = dict.fromkeys(["`FieldEncoder.fit`", "`train`, one epoch", "`predict` to a file"], logs)
+    for name, paths in (on_logs | {"Counting distinct ids": ids}).items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
             few, many = (pool.submit(job, name, paths[:count]).result() for count in (1, 10))
         yield name, few[0], many[0], few[1], many[1], many[1] / few[1], many[2]

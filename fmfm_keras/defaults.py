@@ -75,11 +75,16 @@ class Recipe:
     numbers_per_example: int = 1  # in the tensors that the model makes from its tables
     dropout: float = 0.1
     workers: int = 1
+    trials_per_row: float = 1.0  # the impressions behind a rate
+
+    @property
+    def trials(self) -> float:
+        return self.rows * self.trials_per_row
 
     @property
     def evidence(self) -> float:
         """From 0 to 1: how well the rows of the rarer class can pin down FmFM's matrices."""
-        rarer = self.rows * min(self.click_rate, 1 - self.click_rate)
+        rarer = self.trials * min(self.click_rate, 1 - self.click_rate)
         weights = max(math.comb(self.fields, 2), 1) * EMBEDDING_DIM**2
         return min(max(math.sqrt(rarer / weights), 0.05), 1)
 
@@ -96,7 +101,7 @@ class Recipe:
     @property
     def l2(self) -> float:
         """A normal prior of variance 0.05 on each number of an embedding."""
-        return max(10 / self.rows, self.least_l2)
+        return max(10 / self.trials, self.least_l2)
 
     def l2_for(self, interaction: str) -> float:
         """Where no weights scale the pairs, the embeddings carry the whole effect, and need a wider prior."""
@@ -104,7 +109,7 @@ class Recipe:
 
     @property
     def linear_l2(self) -> float:
-        return 2 / self.rows
+        return 2 / self.trials
 
     @property
     def matrix_l2(self) -> float:
@@ -112,7 +117,7 @@ class Recipe:
 
         Its gradient takes two more copies of the matrices, which is too much memory for very many fields.
         """
-        return max(0.5 / self.rows, self.least_l2) if self.fields <= 100 else 0.0
+        return max(0.5 / self.trials, self.least_l2) if self.fields <= 100 else 0.0
 
     @property
     def cross_l2(self) -> float:

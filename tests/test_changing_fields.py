@@ -39,6 +39,9 @@ def test_added_fields_change_nothing_until_they_have_trained(name, narrow):
         model = randomized(
             fk.models.BUILDERS[name](narrow, *([] if name == "lr" else [99] if name == "poly2" else [4]))
         )
+    if name == "deep_light":  # as training leaves it
+        for layer in ("pairs_0", "pairs_1", "deep_0", "deep_1"):
+            model.get_layer(layer).prune({"pairs": 0.5, "mlp": 0.5})
     wider = fk.train(shop.joined(4000), warm_start=model, overrides=ADDED, epochs=0, verbose=False)
     assert fk.encoder_of(wider).schema.fields == (*OLD, *ADDED)
     assert_same(fk.predict(wider, shop.requests([])), fk.predict(model, shop.requests([])))
@@ -93,7 +96,7 @@ def test_frozen_vectors_stay_and_serve_items_that_training_never_saw(name, on_ke
     train, (test, truth) = planted.new_items(20_000, 0, size=8)[0], planted.new_items(5000, 1, size=8)
     both = pa.concat_tables([train, test]).to_pandas().drop_duplicates("item")
     given = {"token": both["item"].tolist(), "vector": (np.stack(both["vector"]) - 3) / 3}
-    options = {"ignore": ["vector"], "pretrained": {"item": given}, "freeze": True, "epochs": 10, "verbose": False}
+    options = {"ignore": ["vector"], "pretrained": {"item": given}, "freeze": True, "verbose": False}
     model = fk.train(train, "click", model=name, **options)
     kept = fk.embeddings(model, "item").to_pandas().set_index("token")["vector"]
     np.testing.assert_array_equal(np.stack(kept[given["token"]]), given["vector"])

@@ -26,7 +26,7 @@ def alone(tmp_path):
 
 def outcomes(folder, jobs, **environment):
     done = python("-m", "tests.worker", *jobs, cwd=folder, env=environment, timeout=400, check=False)
-    assert "Traceback" not in done.stderr, done.stderr[-3000:]
+    assert not done.stderr.count("Traceback"), done.stderr[-3000:]
     return dict(zip(jobs, map(json.loads, done.stdout.splitlines())))
 
 

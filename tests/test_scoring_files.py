@@ -31,10 +31,10 @@ def test_kept_columns_come_back_as_they_were_written(name, trained, test_log, tm
 
 def test_each_label_names_its_column_and_any_type_is_kept_as_text():
     model = randomized(fk.models.fm(shop.encoder_for(*shop.LABELS)))
-    rows = shop.requests([], 3) | {"n": [2**60 + 1, None, 3], "tags": [["a"], [], None]}
+    rows = shop.requests([], 3) | {"n": [2**60 + 1, None, 3], "tags": [["a"], [], ["b", "c"]]}
     found = fk.predict(model, rows, keep=["n", "tags"]).to_pydict()
     assert list(found) == ["n", "tags", "click", "bought", "seconds", "click_and_bought"]
-    assert (found["n"], found["tags"]) == ([str(2**60 + 1), None, "3"], ['["a"]', "[]", None])
+    assert (found["n"], found["tags"]) == ([str(2**60 + 1), None, "3"], ['["a"]', "[]", '["b", "c"]'])
 
 
 def test_a_failed_run_leaves_the_earlier_file_and_the_source_is_never_overwritten(trained, test_log, tmp_path):

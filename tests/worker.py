@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from unittest import mock
 
 import keras
 import numpy as np
@@ -27,14 +28,8 @@ RICH = {
 }
 
 
-def watching(owner, name, note):
-    original = getattr(owner, name)
-
-    def watched(*arguments):
-        note(*arguments)
-        return original(*arguments)
-
-    setattr(owner, name, watched)
+def watching(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
 
 
 def summary(model):
@@ -49,10 +44,10 @@ def summary(model):
 
 
 def unbroken(strategy):
-    files, marks = set(), []
-    watching(reader, "_read_file", lambda file, _: files.add(file.info.base_name))
-    watching(Stepper, "_filled", lambda _, table: marks.extend(table["weight"].to_pylist()))
-    model = fk.train("shard*.csv", "click", valid="valid*.csv", strategy=strategy, **OPTIONS)
+    with watching(reader, "_read_file") as reads, watching(Stepper, "_filled") as batches:
+        model = fk.train("shard*.csv", "click", valid="valid*.csv", strategy=strategy, **OPTIONS)
+    files = {call.args[0].info.base_name for call in reads.call_args_list}
+    marks = np.concatenate([call.args[1]["weight"] for call in batches.call_args_list])
     found = {"files": sorted(files), "times seen": np.unique(marks, return_counts=True)[1].tolist()}
     return summary(model) | found | {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
 

@@ -2,7 +2,8 @@
 
 python run_trees.py catboost|lightgbm SEED LABEL train.parquet valid.parquet test.parquet
 
-Columns that are no floats are categories. It prints the test AUC and the CPU seconds of the training.
+Columns that are no floats are categories. It prints the test AUC and the CPU seconds of the training. For a label of
+floats that are not 0 and 1, LightGBM fits a regression, and it prints the RMSE.
 """
 
 import sys
@@ -11,7 +12,7 @@ import time
 import catboost
 import lightgbm
 import pandas as pd
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 library, seed, label, *paths = sys.argv[1:]
 train, valid, test = frames = [pd.read_parquet(path) for path in paths]
@@ -21,12 +22,17 @@ for name in categories:
     kind = str if library == "catboost" else pd.CategoricalDtype(train[name].astype(str).unique())
     for frame in frames:
         frame[name] = frame[name].astype(str).astype(kind)
+is_number = y_train.nunique() > 2
 start = time.process_time()
 if library == "catboost":
     model = catboost.CatBoostClassifier(random_seed=int(seed), verbose=False, allow_writing_files=False)
     model.fit(train, y_train, cat_features=categories, eval_set=(valid, y_valid), early_stopping_rounds=100)
 else:
-    model = lightgbm.LGBMClassifier(learning_rate=0.05, n_estimators=5000, random_state=int(seed), verbose=-1)
+    kind = lightgbm.LGBMRegressor if is_number else lightgbm.LGBMClassifier
+    model = kind(learning_rate=0.05, n_estimators=5000, random_state=int(seed), verbose=-1)
     model.fit(train, y_train, eval_set=[(valid, y_valid)], callbacks=[lightgbm.early_stopping(100, verbose=False)])
 seconds = time.process_time() - start
-print(roc_auc_score(y_test, model.predict_proba(test)[:, 1]), seconds)
+if is_number:
+    print(root_mean_squared_error(y_test, model.predict(test)), seconds)
+else:
+    print(roc_auc_score(y_test, model.predict_proba(test)[:, 1]), seconds)

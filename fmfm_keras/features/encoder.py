@@ -129,7 +129,9 @@ class FieldEncoder:
     def recipe(self) -> defaults.Recipe:
         """The defaults that follow from the data."""
         rarest = min(self.event_rates.values(), key=lambda rate: min(rate, 1 - rate))
-        return defaults.Recipe(self.totals.rows, len(self.layout.fields), rarest)
+        has_only_rates = all(label.kind == "rate" for label in self.schema.targets)
+        trials = max(self.totals.mean_weight, 1.0) if has_only_rates else 1.0
+        return defaults.Recipe(self.totals.rows, len(self.layout.fields), rarest, trials_per_row=trials)
 
     @property
     def event_rates(self) -> dict[str, float]:

@@ -48,7 +48,7 @@ def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor
         if field.item_separator is not None:
             columns[name] = tf.strings.regex_replace(own, _JOINT, field.item_separator.replace("\\", "\\\\"))
         elif field.vector_size:
-            items = tf.strings.split(own, _JOINT).to_tensor("", (None, field.vector_size))
+            items = tf.strings.split(own, _JOINT).to_tensor("", shape=(None, field.vector_size))
             columns[name], length = to_numbers(items), counts(every_place)[i]
             is_faulty = tf.reduce_any(_is_no_number(items, columns[name]), 1) | (
                 (length != 0) & (length != field.vector_size)
