@@ -124,17 +124,22 @@ class Recipe:
         return 1e-3 / self.evidence**3
 
     @property
-    def batch_size(self) -> int:
-        """About a hundred steps an epoch, until a larger batch is no faster or its tensors pass 32 MB.
-
-        Each further worker takes as many rows again, which keeps an exchange as rare, down to about 30 steps an epoch.
-        """
+    def _batch_alone(self) -> int:
+        """About a hundred steps an epoch, until a larger batch is no faster or its tensors pass 32 MB."""
         power = min(round(math.log2(self.rows / 100)), int(math.log2(8e6 / self.numbers_per_example)))
-        alone = 2 ** min(max(power, 6), 11)
-        return alone * max(min(self.workers, int(self.rows / (30 * alone))), 1)
+        return 2 ** min(max(power, 6), 11)
+
+    @property
+    def batch_size(self) -> int:
+        """Each further worker takes as many rows again, so that exchanges stay rare, down to 30 steps an epoch."""
+        return self._batch_alone * max(min(self.workers, int(self.rows / (30 * self._batch_alone))), 1)
 
     @property
     def learning_rate(self) -> float:
-        """Lower where a step is noisier (many fields, small batches), and where an epoch has many steps."""
-        by_noise = math.sqrt(min(10 / self.fields, 1)) * (self.batch_size / 2048) ** 0.25
-        return 0.012 * by_noise * min(150 * self.batch_size / self.rows, 1) ** (1 / 3)
+        """Lower where a step is noisier (many fields, small batches), and where an epoch has many steps.
+
+        It grows with the root of the workers' larger batch, as is usual for Adam, but at most threefold.
+        """
+        by_noise = math.sqrt(min(10 / self.fields, 1)) * (self._batch_alone / 2048) ** 0.25
+        alone = 0.012 * by_noise * min(150 * self._batch_alone / self.rows, 1) ** (1 / 3)
+        return alone * min(math.sqrt(self.batch_size / self._batch_alone), 3)

@@ -95,7 +95,7 @@ def test_frozen_vectors_stay_and_serve_items_that_training_never_saw(name, on_ke
         monkeypatch.setattr("fmfm_keras.training.choosing_steps.tables_for_kernels", lambda model: [])
     train, (test, truth) = planted.new_items(20_000, 0, size=8)[0], planted.new_items(5000, 1, size=8)
     both = pa.concat_tables([train, test]).to_pandas().drop_duplicates("item")
-    given = {"token": both["item"].tolist(), "vector": (np.stack(both["vector"]) - 3) / 3}
+    given = {"token": both["item"].tolist(), "vector": np.stack(both["vector"]) - 3}
     options = {"ignore": ["vector"], "pretrained": {"item": given}, "freeze": True, "verbose": False}
     model = fk.train(train, "click", model=name, **options)
     kept = fk.embeddings(model, "item").to_pandas().set_index("token")["vector"]

@@ -8,29 +8,11 @@ from click.testing import CliRunner
 
 import fmfm_keras as fk
 from fmfm_keras.cli.commands import main
-from tests.support import python, written
+from tests.support import ROOT, meta_graph, python, written
+from tests.test_docs import blocks
 
-RUN = """
-[[join]]
-table = "items.parquet"
-on = "item"
-
-[[fields]]
-kind = "History"
-name = "past_items"
-of = "item"
-
-[train]
-source = "log.csv"
-label = ["click", { name = "bought", given = "click" }]
-ignore = ["seconds", "when"]
-out = "model.keras"
-epochs = 1
-options = { embedding_dim = 4 }
-
-[predict]
-keep = ["user"]
-"""
+PAGE = ROOT / "docs/production.md"
+(RUN,) = blocks(PAGE, "toml")
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +61,12 @@ def test_a_config_holds_a_whole_run_and_the_command_line_overrides_it(tmp_path):
     assert small["parameters"] < fk.cost(model).parameters
     compared = result_of("compare small.keras model.keras log.csv --config run.toml --group user")
     assert compared == fk.compare("small.keras", model, rows, group="user")
-    assert result_of("train --config run.toml --warm-start model.keras --out next.keras")["out"] == "next.keras"
+    assert result_of("train --config run.toml --warm-start model.keras --out next.keras --epochs 1")["epochs"] == 1
+    assert "rank" in meta_graph(result_of("export next.keras served --config run.toml")["version"]).signature_def
+
+
+def test_the_manuals_daily_script_is_the_one_that_the_install_test_runs():
+    assert (ROOT / "examples/daily.sh").read_text().endswith(blocks(PAGE, "sh")[0])
 
 
 @pytest.mark.parametrize(

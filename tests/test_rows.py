@@ -1,7 +1,6 @@
 """Every row is read once and in order, or an error says why not."""
 
 import csv
-import errno
 import gzip
 import io
 import os
@@ -229,11 +228,8 @@ def test_an_empty_source_is_named(tmp_path):
 
 
 def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     monkeypatch.setattr(spool, "_MEMORY_BYTES", 0)
-    monkeypatch.setattr(spool.pa, "OSFile", full)
+    monkeypatch.setattr(spool.tempfile, "TemporaryFile", lambda **options: open("/dev/full", "wb", **options))  # noqa: SIM115
     with pytest.raises(OSError, match=r"temporary folder.*No space left.*TMPDIR"):
         fk.train(shard(tmp_path / "a.csv", "a", "b"), "y")
 

@@ -7,6 +7,7 @@ import lzma
 import os
 import tempfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -238,7 +239,7 @@ def test_libffm_text(tmp_path):
         (TEXT.replace("price", "prize"), r'a.csv has no column "price". Did you mean "prize"'),
         (TEXT.replace("\n0,9223372036854775805", "\n2,5"), r'a.csv, line 4, column "click": "2" is not a label'),
         (TEXT.replace("\n0,9223372036854775805", "\n-1,5"), "both 0 and -1"),
-        (TEXT.replace("\n0,9223372036854775805", "\n,5"), r'line 4, column "click": "" is not a label'),
+        (TEXT.replace("\n0,9223372036854775805", "\n,5"), r'line 4, column "click": an empty cell is not a label'),
         (TEXT.replace("20.25", '"12,5O"'), r'a.csv, line 4, column "price": "12,5O" is not a number'),
         (TEXT.replace("20.25", "inf"), r'line 4, column "price".*not a finite'),
         (TEXT.replace(",b,", ",b,c,"), r"a.csv, line 4: the row has 10 cells, not 9"),
@@ -292,20 +293,21 @@ def test_what_is_no_source(tmp_path):
         fk.train({f"c{i}": [0, 1] for i in range(3000)}, "c0")
 
 
-def test_a_file_is_parsed_once_into_a_private_folder_and_again_when_it_changes(clean, tmp_path, monkeypatch):
+def test_a_file_is_parsed_once_into_a_nameless_file_and_again_when_it_changes(clean, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     monkeypatch.setattr(spool, "_MEMORY_BYTES", 0)
     path = written(tmp_path / "a.csv", TEXT)
     data = fk.dataset(path, fk.encoder_of(clean[1]))
-    (folder,) = scratch.glob("fmfm_keras*")
-    assert folder.stat().st_mode & 0o077 == 0
+    (first,) = files_held_in(scratch)
+    assert not list(scratch.iterdir())  # so not even a killed process leaves anything behind
     stamp = path.stat().st_mtime_ns
     os.utime(written(path, "x" * len(TEXT)), ns=(stamp, stamp))  # so a second parse would fail
     assert [len(labels) for _, labels in data] == [4]
     written(path, TEXT + TEXT.splitlines()[-1])
     assert [len(labels) for _, labels in data] == [5]
-    assert not folder.exists()
+    (second,) = files_held_in(scratch)
+    assert second != first
 
 
 @pytest.mark.parametrize("spelling", ["1.2345678901234568E18", "9007199254740994.0", "1.2e+18"])
@@ -449,3 +451,9 @@ def test_nested_rows_in_small_batches(way, tmp_path):
     for value in ({"os": "ios"}, "text"):
         with pytest.raises(fk.DataError, match=r'no column "at\.so"'):
             read_as(fk.Categorical("at.so"), source({"at": value}))
+
+
+def files_held_in(folder):
+    """The inodes of this process's open files there, also of those that have no name."""
+    links = [link for link in Path("/proc/self/fd").iterdir() if link.exists()]
+    return {link.stat().st_ino for link in links if str(link.readlink()).startswith(str(folder))}

@@ -57,9 +57,7 @@ def test_items_in_brackets_keep_their_text():
         (["|".join(f"{item}:{RANDOM.random():.3f}" for item in items) for items in LISTS], r"token:weight.*weights="),
         (["|".join(f"{item}={RANDOM.random():.3f}" for item in items) for items in LISTS], "token:weight"),
         ([json.dumps({item: RANDOM.random() for item in items}) for items in LISTS], "token:weight"),
-        (list(RANDOM.normal(size=(100, 4))), "vectors of floats"),
-        ([str(row) for row in RANDOM.normal(size=(100, 4))], "vectors of floats"),
-        ([" ".join(map(str, row)) for row in RANDOM.normal(size=(100, 4))], "vectors of floats"),
+        ([RANDOM.normal(size=2 + row % 5) for row in range(100)], "floats that differ in length"),
         ([[[1, 2], [3]]] * 30, "lists of lists"),
     ],
 )

@@ -49,6 +49,13 @@ def test_vectors_in_cells_are_inferred_and_read(write, tmp_path):
     np.testing.assert_allclose(np.array(read_as(field, tmp_path / "log.csv"), float), vectors, rtol=1e-6)
 
 
+def test_whole_numbers_are_a_vector_only_where_they_cannot_be_ids():
+    random = np.random.default_rng(0)
+    for low, high, kind in [(0, 2, fk.Vector), (-128, 128, fk.Vector), (-1, 90, fk.MultiValued)]:
+        rows = {"click": np.arange(100) % 2, "v": random.integers(low, high, (100, 12)).tolist()}
+        assert type(fk.Schema.infer(rows, "click").fields[0]) is kind
+
+
 def test_a_wrong_length_names_the_row(tmp_path):
     path = written(tmp_path / "log.csv", 'y,v\n1,"[1, 2]"\n0,\n1,"[1, 2, 3]"\n')
     with pytest.raises(fk.DataError, match=r'line 4, column "v": the vector has 3 numbers, not 2'):

@@ -31,7 +31,7 @@ def dataset(
     The weights are divided by their mean in the encoder's training data, as in `train`, so their scale does not matter.
 
     The source is parsed and encoded once, by this call. The result is kept in memory while small and else in
-    a private temporary folder, which goes with the dataset. A file that has changed is read again.
+    a temporary file, which goes with the dataset. A file that has changed is read again.
 
     Args:
         source: The data.

@@ -66,6 +66,8 @@ class ClickModel(keras.Model):
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         self._refuse_raw_columns(x, "fk.train(source, model=model)")
+        if hasattr(x, "element_spec") and not args:  # Keras would warn that it cannot shuffle a dataset
+            kwargs.setdefault("shuffle", False)
         return super().fit(x, *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:

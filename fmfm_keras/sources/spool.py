@@ -1,12 +1,12 @@
-"""A store for parsed tables: in memory while small, then in a private temporary folder."""
+"""A store for parsed tables: in memory while small, then in a temporary file."""
 
 import contextlib
 import errno
-import os
-import shutil
+import mmap
 import tempfile
 import weakref
 from collections.abc import Iterator
+from typing import IO
 
 import pyarrow as pa
 
@@ -27,13 +27,13 @@ def writing_temporary_files() -> Iterator[None]:
 
 
 class Spool:
-    """An append-only list of tables. The folder goes when the spool does, or at exit."""
+    """An append-only list of tables. Its file has no name, so it goes with the spool, or with a killed process."""
 
     def __init__(self) -> None:
         self.lengths: list[int] = []
-        self._items: list[pa.RecordBatch | str] = []
+        self._items: list[pa.RecordBatch | tuple[int, int]] = []  # a stored table is its start and its size
         self._bytes = 0
-        self._folder: str | None = None
+        self._file: IO[bytes] | None = None
 
     def __len__(self) -> int:
         return len(self._items)
@@ -45,21 +45,27 @@ class Spool:
             self._items.append(table)
             return
         with writing_temporary_files():
-            if self._folder is None:
-                self._folder = tempfile.mkdtemp(prefix="fmfm_keras-")
-                weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-            path = os.path.join(self._folder, f"{len(self)}.arrow")
-            with pa.OSFile(path, "wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            end = self._file.tell()
+            start = self._file.seek(end + -end % mmap.ALLOCATIONGRANULARITY)  # where a mapping may begin
+            with (
+                open(self._file.fileno(), "wb", closefd=False) as sink,
+                pa.ipc.new_stream(sink, table.schema) as writer,
+            ):
                 writer.write_batch(table)
-        self._items.append(path)
+        self._items.append((start, self._file.tell() - start))
 
     def __getitem__(self, index: int) -> pa.RecordBatch:
         """A stored table is mapped, not read: only the rows that are used take memory."""
         item = self._items[index]
-        if not isinstance(item, str):
+        if not isinstance(item, tuple):
             return item
-        with pa.memory_map(item) as mapped:
-            return pa.ipc.open_file(mapped).get_batch(0)
+        assert self._file is not None
+        start, size = item
+        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=start)
+        return pa.ipc.open_stream(pa.py_buffer(mapped)).read_next_batch()
 
     def copy(self, index: int, start: int, stop: int) -> pa.RecordBatch:
         """Some rows of a table, which keep no file mapped."""

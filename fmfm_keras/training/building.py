@@ -59,7 +59,7 @@ def _new_model(arguments: Arguments, data: PreparedData) -> keras.Model:
 
 
 def choose_settings(arguments: Arguments, model: keras.Model, rows: int) -> Settings:
-    recipe = replace(recipe_of(model, rows), workers=arguments.team.count)
+    recipe = replace(recipe_of(model, rows), workers=1 if arguments.batch_size else arguments.team.count)
     # A field that a warm start has added begins from nothing, and needs the whole rate.
     is_fine_tuning = arguments.warm_start and len(encoder_of(arguments.warm_start).layout.fields) == recipe.fields
     rate = arguments.learning_rate or recipe.learning_rate * (defaults.FINE_TUNE_RATE if is_fine_tuning else 1)

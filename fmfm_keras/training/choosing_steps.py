@@ -34,7 +34,7 @@ def stepper_for(model: keras.Model, arguments: Arguments, settings: Settings, ro
     parts = ffm_structure(model) if layers and settings.learning_rate is not None else None
     if parts and len(model.trainable_weights) == len(model.weights) == len(layers) + 1:
         require_room(model, TABLE_COPIES - 2)  # it keeps no moments
-        return FFMStepper(model, parts, batch_size, arguments.seed, settings.ffm_rate_ratio, arguments.kept_rate)
+        return FFMStepper(model, parts, batch_size, arguments.seed, settings.ffm_rate_ratio)
     require_room(model)
     if not model.optimizer.built:
         with arguments.scope():

@@ -25,16 +25,8 @@ class FFMStepper(StepperOnKernels):
         rate_ratio: Adagrad's rate over the optimizer's.
     """
 
-    def __init__(
-        self,
-        model: keras.Model,
-        parts: Structure,
-        batch_size: int,
-        seed: int,
-        rate_ratio: float,
-        kept_rate: float = 1.0,
-    ) -> None:
-        super().__init__(model, batch_size, seed, kept_rate)
+    def __init__(self, model: keras.Model, parts: Structure, batch_size: int, seed: int, rate_ratio: float) -> None:
+        super().__init__(model, batch_size, seed, kept_rate := keras.tree.flatten(model.loss)[0].rate)
         self._parts, self._rate_ratio = parts, rate_ratio
         self._state = keras.Variable(_first_state(self.encoder), trainable=False, name="adagrad")
         self._runner = FFMRunner(parts, self._state, seed)

@@ -40,6 +40,15 @@ def guess_vector(name: str, parts: Sequence[Column]) -> tuple[Vector, str] | Non
     fractions = np.mean(values != np.round(values))
     if fractions >= 0.5 if is_marked_as_list else fractions >= _NEARLY_ALL and len(np.unique(values)) > _MANY:
         return Vector(name, size), f"lists of {size} floats"
+    if is_marked_as_list and size > 2 and np.all(values == 1):
+        return Vector(name, size), f"lists of {size} zeros and ones"
+    if (
+        is_marked_as_list
+        and np.mean(np.unique(values) < 0) > 0.25
+        and len(np.unique(values)) > _MANY
+        and np.abs(values).max() <= 128
+    ):
+        return Vector(name, size), f"lists of {size} numbers that fit an int8"
     return None
 
 
