@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import fmfm_keras as fk
+from fmfm_keras.features import holder_of
 from fmfm_keras.models.blending import blend
 from tests import planted, shop
 from tests.support import randomized
@@ -55,10 +56,17 @@ def test_an_added_field_is_then_learned(name):
     assert planted.share_of_best(test["click"], fk.predict(seeing, test), truth) > 0.8
 
 
+def test_adding_a_field_does_not_make_the_trained_rows_new():
+    rows = planted.new_items(4000, 0)[0].append_column("n", [np.arange(4000) % 997 + 0.5])
+    blind = fk.train(rows, "click", ignore=["vector"], epochs=1, verbose=False)
+    seeing = fk.train(rows, warm_start=blind, overrides=[fk.Vector("vector", 16)], epochs=1, verbose=False)
+    np.testing.assert_array_equal(*(holder_of(model).record.seen.positions for model in (blind, seeing)))
+
+
 def test_a_dropped_field_counts_as_unknown_and_is_no_input(tmp_path):
     model, gone = randomized(fk.models.fmfm(shop.encoder_for(*shop.LABELS), 4)), ["user", "past_items"]
     rows = shop.joined(4000).drop(columns=gone)
-    fewer = fk.train(rows, warm_start=model, ignore=gone, epochs=0, verbose=False)
+    fewer = fk.train(rows, warm_start=model, ignore=["User", "past_items"], epochs=0, verbose=False)
     unknown = shop.requests([]) | {"user": ["nobody"] * 12, "past_items": [""] * 12}
     assert_same(fk.predict(fewer, shop.requests([])), fk.predict(model, unknown))
     fewer.save(tmp_path / "fewer.keras")
@@ -110,6 +118,13 @@ def test_vectors_that_are_not_frozen_start_the_table_and_then_move(narrow):
         fk.embeddings(fk.train(shop.joined(4000), epochs=n, **options), "item").sort_by("token") for n in (0, 1)
     )
     assert started == given.sort_by("token") != moved
+    learned = randomized(fk.models.fm(narrow, 6), seed=1)
+    warm = fk.train(shop.joined(4000), warm_start=learned, pretrained={"item": given}, epochs=0, verbose=False)
+    assert fk.embeddings(warm, "item") == fk.embeddings(learned, "item") != given
+    frozen = fk.train(shop.joined(4000), epochs=0, freeze=True, **options)
+    again = fk.shrink(frozen, shop.joined(4000), variance=1, method="paper", epochs=1, verbose=False)
+    before, after = (np.stack(fk.embeddings(model, "item")["vector"].to_pylist()) for model in (frozen, again))
+    np.testing.assert_allclose(*(np.linalg.norm(x - x[0], axis=1) for x in (before, after)), atol=1e-5)  # a rotation
     with pytest.raises(fk.DataError, match="several vectors for the token"):
         fk.train(shop.joined(4000), schema=narrow.schema, pretrained={"item": [given, given]})
     with pytest.raises(fk.DataError, match="No token of"):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import fmfm_keras as fk
-from fmfm_keras.serving import recommending
+from fmfm_keras.serving import ranker
 from tests import shop
 from tests.support import randomized, read_as, written
 
@@ -59,8 +59,8 @@ def catalogue():
 
 @pytest.mark.parametrize(("name", "rank_by"), [("fmfm", "click_and_bought"), ("mmoe", "seconds"), ("fm", None)])
 def test_the_top_k_is_that_of_all_pairs_scored_one_by_one(name, rank_by, catalogue, monkeypatch):
-    monkeypatch.setattr(recommending, "_MOST_CANDIDATES", 32)
-    monkeypatch.setattr(recommending, "_BLOCK_NUMBERS", 30_000)
+    monkeypatch.setattr(ranker, "_MOST_CANDIDATES", 32)
+    monkeypatch.setattr(ranker, "_BLOCK_NUMBERS", 30_000)
     users, items = catalogue
     plain = fk.Schema([field for field in shop.FIELDS if not field.attended_by], "click")
     encoder = shop.encoder_for(*shop.LABELS) if rank_by else fk.FieldEncoder.fit(plain, shop.joined(4000))
@@ -83,3 +83,14 @@ def test_what_recommend_cannot_tell_is_refused(catalogue):
         fk.recommend(model, users.assign(price=1), items)
     with pytest.raises(fk.DataError, match="exclude_on="):
         fk.recommend(model, users, items, exclude=shop.joined(4000))
+    with pytest.warns(fk.UnmatchedKeysWarning, match="nothing was excluded"):
+        fk.recommend(model, users, items, exclude={"user": ["U1"], "item": ["i1"]})
+
+
+def test_contexts_may_lie_in_files_that_differ(catalogue, tmp_path):
+    (users, items), model = catalogue, randomized(fk.models.fm(shop.encoder_for("click")))
+    users[:5].assign(note=1).to_json(tmp_path / "1.jsonl", orient="records", lines=True)
+    users[5:].assign(note="x").drop(columns="country").to_json(tmp_path / "2.jsonl", orient="records", lines=True)
+    found = fk.recommend(model, tmp_path, items, 1)
+    assert found["note"].to_pylist() == ["1"] * 5 + ["x"] * 20
+    assert found["item"] == fk.recommend(model, [users[:5], users[5:].assign(country="")], items, 1)["item"]

@@ -130,3 +130,20 @@ def test_a_loss_weight_scales_its_labels_loss():
     assert first_loss(3) - first_loss(1) == pytest.approx(
         2 * metrics.log_loss([1, 0], [rate] * 2, sample_weight=[rate, 1 - rate]), rel=0.05
     )
+
+
+def test_labels_may_have_any_names():
+    rows = planted.funnel(3000, 0)[0]
+    renamed = rows.rename_columns(["is click", "gekauft_\u00e4", "user", "item"])
+    labels = ["is click", fk.Label("gekauft_\u00e4", given="is click")]
+    plain, odd = (
+        fk.predict(fk.train(*own, epochs=1, verbose=False), rows) for own in ((rows, shop.FUNNEL), (renamed, labels))
+    )
+    np.testing.assert_allclose(list(odd.values()), list(plain.values()), atol=1e-5)
+
+
+def test_models_of_different_classes_are_not_compared():
+    rows = shop.joined(4000)
+    schemas = (fk.Schema(shop.FIELDS, fk.Label("shelf", positive=name)) for name in ("shelf_1", "shelf_2"))
+    with pytest.raises(ValueError, match="predict different things"):
+        fk.compare(*(fk.models.lr(fk.FieldEncoder.fit(schema, rows)) for schema in schemas), rows)

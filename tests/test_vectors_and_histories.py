@@ -37,7 +37,14 @@ def test_the_scale_of_a_vector_does_not_matter():
 
 
 @pytest.mark.parametrize(
-    "write", [json.dumps, np.array2string, lambda v: " ".join(map(str, v)), lambda v: repr(np.array(v))]
+    "write",
+    [
+        json.dumps,
+        np.array2string,
+        lambda v: " ".join(map(str, v)),
+        lambda v: repr(np.array(v)),
+        lambda v: str(list(np.float32(v))),
+    ],
 )
 def test_vectors_in_cells_are_inferred_and_read(write, tmp_path):
     vectors = np.random.default_rng(0).normal(size=(60, 20)).round(4)

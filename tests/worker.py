@@ -49,7 +49,19 @@ def unbroken(strategy):
     files = {call.args[0].info.base_name for call in reads.call_args_list}
     marks = np.concatenate([call.args[1]["weight"] for call in batches.call_args_list])
     found = {"files": sorted(files), "times seen": np.unique(marks, return_counts=True)[1].tolist()}
-    return summary(model) | found | {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
+    found |= {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
+    if Team.of(strategy).count > 1:
+        found["auc alone"] = auc_alone_on([call.args[1] for call in batches.call_args_list], fk.settings_of(model))
+    return summary(model) | found
+
+
+def auc_alone_on(batches, settings):
+    """Workers shuffle in another way than one process, which moves the AUC as another seed does."""
+    filled, given = Stepper._filled, iter(batches)
+    same = {name: settings[name] for name in ("batch_size", "learning_rate")}
+    with mock.patch.object(Stepper, "_filled", lambda stepper, _: filled(stepper, next(given))):
+        model = fk.train("shard*.csv", "click", valid="valid*.csv", **OPTIONS, **same)
+    return fk.evaluate(model, "valid*.csv")["auc"]
 
 
 def with_checkpoint(strategy, callbacks=()):

@@ -91,6 +91,9 @@ def _from_config(parameter: click.Parameter, context: click.Context, value: Any)
         if not isinstance(value, dict):
             raise click.BadParameter(f"the config must give a table of keys, not {value!r}.", context, parameter)
         return value
+    if isinstance(value, bool) and parameter.type is click.STRING:
+        advice = " To hold out random rows, write random_holdout = true." if parameter.name == "time" else ""
+        raise click.BadParameter(f"the config must give text, not {str(value).lower()}.{advice}", context, parameter)
     takes_several = parameter.multiple or parameter.nargs == -1
     if isinstance(value, list) and not takes_several:
         raise click.BadParameter(f"the config must give one value, not {value!r}.", context, parameter)
@@ -111,6 +114,8 @@ def _load_package(modules: Sequence[str]) -> None:
             importlib.reload(fmfm_keras)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    if modules:
+        sys.path.append(os.getcwd())
     for module in modules:
         importlib.import_module(module)
 

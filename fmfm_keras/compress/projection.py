@@ -1,6 +1,6 @@
 """A quadratic model, rewritten on smaller bases."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import keras
 import numpy as np
@@ -43,10 +43,14 @@ def project(large: Sequence[Structure], model: keras.Model, bases: Sequence[Basi
         _project_terms(old, new, bases)
 
 
-def _project_table(large: TableLayer, small: TableLayer, bases: Sequence[Basis]) -> None:
-    for vocabulary, basis in enumerate(bases):
+def project_rows(large: TableLayer, small: TableLayer, bases: Sequence[Basis], vocabularies: Iterable[int]) -> None:
+    for vocabulary in vocabularies:
         for ids, rows in large.chunks(vocabulary):
-            small.write(vocabulary, ids, (rows - basis.mean) @ basis.axes)
+            small.write(vocabulary, ids, (rows - bases[vocabulary].mean) @ bases[vocabulary].axes)
+
+
+def _project_table(large: TableLayer, small: TableLayer, bases: Sequence[Basis]) -> None:
+    project_rows(large, small, bases, range(len(bases)))
     if large.field_weights and small.field_weights:
         small.field_weights.take_projected(large.field_weights, [basis.axes for basis in bases])
 

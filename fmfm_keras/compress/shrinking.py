@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from fmfm_keras import defaults
 from fmfm_keras.compress.pca import principal_bases
-from fmfm_keras.compress.projection import project, smaller_model
+from fmfm_keras.compress.projection import project, project_rows, smaller_model
 from fmfm_keras.features import Schema, encoder_of, holder_of
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.models.cost import cost
@@ -74,6 +74,9 @@ def shrink(
         project(large, small, bases)
         rate = defaults.FINE_TUNE_RATE * recipe_of(small, encoder.totals.rows).learning_rate
         options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options
+    else:  # a frozen table cannot be trained again
+        table = large[0].embedding
+        project_rows(table, quadratic_structures(small, "shrink")[0].embedding, bases, table.frozen_vocabularies)
     if options.get("checkpoint_dir"):  # a folder for each start, so that a sweep can share one
         options["checkpoint_dir"] = Path(options["checkpoint_dir"], digest_of_weights(small)[:16])
     return train(source, valid=valid, model=small, **options)

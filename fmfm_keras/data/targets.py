@@ -24,10 +24,17 @@ class Targets:
 
     Attributes:
         kept_rate: The share of the negative rows in the data. The first label's loss corrects for it by itself.
+        uses_keras_names: Whether the dicts have the schema's `keras_names` as keys, in place of the labels' own.
     """
 
     encoder: FieldEncoder
     kept_rate: float = 1.0
+    uses_keras_names: bool = False
+
+    @property
+    def _keys(self) -> list[str]:
+        schema = self.encoder.schema
+        return list(schema.keras_names.values() if self.uses_keras_names else schema.labels)
 
     @property
     def needs_weights(self) -> bool:
@@ -45,13 +52,13 @@ class Targets:
         values = encoded.labels_of(table, schema)
         row_weights = encoded.weights_of(table) / np.float32(self.encoder.totals.mean_weight)  # the penalty expects 1
         labels, weights = {}, {}
-        for number, (name, own) in enumerate(values.items()):
+        for number, (name, own) in enumerate(zip(self._keys, values.values())):
             labels[name], weights[name] = own[:, None], row_weights * factors
             if schema.targets[number].has_gaps:
                 labels[name], weights[name] = np.nan_to_num(labels[name]), weights[name] * ~np.isnan(own)
             if number and self.kept_rate != 1:
                 weights[name] = weights[name] * sampling_weights(values, self.kept_rate).astype(np.float32)
-        first = schema.labels[0]
+        first = self._keys[0]
         return (
             labels[first] if isinstance(schema.label, str) else labels,
             weights if self._weighs_each_label else weights[first],
@@ -60,6 +67,6 @@ class Targets:
     def specs(self) -> tuple[object, object]:
         schema, label, weight = self.encoder.schema, tf.TensorSpec((None, 1)), tf.TensorSpec((None,))
         return (
-            label if isinstance(schema.label, str) else dict.fromkeys(schema.labels, label),
-            dict.fromkeys(schema.labels, weight) if self._weighs_each_label else weight,
+            label if isinstance(schema.label, str) else dict.fromkeys(self._keys, label),
+            dict.fromkeys(self._keys, weight) if self._weighs_each_label else weight,
         )

@@ -76,6 +76,12 @@ class Label:
         classes = self.positive if isinstance(self.positive, tuple) else (self.positive,)
         return [str(value) for value in classes]
 
+    def means_the_same_as(self, other: "Label") -> bool:
+        """Whether two models that predict these can be compared. One of them may have read 0 and 1 for the classes."""
+        classes = [set(label.positive_classes) for label in (self, other) if label.positive is not None]
+        is_same_column = (self.name, self.given, self.is_probability) == (other.name, other.given, other.is_probability)
+        return is_same_column and all(own == classes[0] for own in classes)
+
     def read(self, column: Column, negatives: dict[str, float]) -> np.ndarray:
         """As float32, with NaN for missing. `negatives` remembers whether each column writes 0 or -1."""
         if self.kind == "number":

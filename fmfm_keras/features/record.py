@@ -17,11 +17,13 @@ class SeenRows:
     Attributes:
         positions: The lowest positions among the examples that were trained on, in order.
         complete_below: No example below this position was trained on, but for those in `positions`.
+        fields: How many of the schema's fields, from the first, the hash covers. So an added field does not change it.
     """
 
     seed: int
     positions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32), repr=False)
     complete_below: int = 2**32
+    fields: int | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -194,6 +195,14 @@ class Schema:
         if isinstance(self.label, str) and self.targets[0].is_binary:
             return ("probability",)
         return (*self.labels, *self.joints)
+
+    @property
+    def keras_names(self) -> dict[str, str]:
+        """For each label, a name after which Keras can name its loss: the label's own, where that works."""
+        return {
+            name: name if re.fullmatch(r"[A-Za-z0-9][\w./-]*", name, re.ASCII) else f"label.{number}"
+            for number, name in enumerate(self.labels)
+        }
 
     def with_joints(self, predictions: Mapping[str, Prediction]) -> dict[str, Prediction]:
         """From the prediction for each label."""

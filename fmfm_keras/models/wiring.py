@@ -28,6 +28,8 @@ def by_label(model: keras.Model, outputs: Outputs) -> dict[str, Tensor]:
         named = {labels[0]: flat[0]}
     else:
         named = dict(outputs) if isinstance(outputs, Mapping) else dict(zip(model.output_names, flat))
+        label_of = {key: name for name, key in encoder_of(model).schema.keras_names.items()}
+        named = {label_of.get(key, key): output for key, output in named.items()}
     if set(named) != set(labels) or any(tuple(output.shape[1:]) != (1,) for output in named.values()):
         raise ValueError(
             f"The model needs a (batch, 1) prediction for each of the labels {list(labels)}, got "

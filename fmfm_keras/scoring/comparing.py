@@ -61,7 +61,14 @@ def compare_predictors(
     """Without `old`, the comparison is with each label's mean."""
     shared = _shared_labels(new, old)
     more = [*(old.schema.input_columns if old else ()), *([group] if group else [])]
-    rows = Stored(sources.read(source, new.schema.request().with_more(more, new.conventions)), source)
+    try:
+        rows = Stored(sources.read(source, new.schema.request().with_more(more, new.conventions)), source)
+    except DataError as error:
+        if old and (only_old := [name for name in old.schema.input_columns if name not in new.schema.input_columns]):
+            raise DataError(
+                f"{error} The old model needs {only_old} too. An empty column stands for missing values."
+            ) from None
+        raise
     scored, groups = score_batches(new, read_labelled(new, rows, [group]), source, group)
     if groups is not None and (count := len(np.unique(groups))) < _FEWEST_GROUPS:
         raise DataError(
@@ -88,8 +95,8 @@ def differences_of(
 
 
 def _shared_labels(new: Predictor, old: Predictor | None) -> list[str]:
-    theirs = {(label.name, label.is_probability, label.given) for label in (old or new).schema.targets}
-    shared = [label.name for label in new.schema.targets if (label.name, label.is_probability, label.given) in theirs]
+    theirs = (old or new).schema.targets
+    shared = [label.name for label in new.schema.targets if any(map(label.means_the_same_as, theirs))]
     if old and not shared:
         raise ValueError(
             f"The models predict different things: {list(new.schema.targets)} and {list(old.schema.targets)}. "

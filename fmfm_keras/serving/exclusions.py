@@ -45,14 +45,20 @@ class Exclusions:
             pairs += len(batch)
         order = np.argsort(all_keys := np.concatenate(keys))
         self._keys, self._candidates = all_keys[order], np.concatenate(candidates)[order]
-        if pairs and not len(order):
-            warn(
-                f'No "{item_column}" of {sources.name_of(source)} is a candidate, so nothing is excluded.',
-                UnmatchedKeysWarning,
-            )
+        self._name, self._has_pairs, self._has_excluded = sources.name_of(source), pairs > 0, False
 
     def pairs_of(self, contexts: Batch) -> ExcludedPairs:
-        return ExcludedPairs(*_ranges(self._keys, keys_of_rows(contexts, [self._context_column])[0]), self._candidates)
+        starts, ends = _ranges(self._keys, keys_of_rows(contexts, [self._context_column])[0])
+        self._has_excluded |= bool((ends > starts).any())
+        return ExcludedPairs(starts, ends, self._candidates)
+
+    def warn_if_unused(self) -> None:
+        if self._has_pairs and not self._has_excluded:
+            warn(
+                f"No row of {self._name} names both a context and a candidate, so nothing was excluded. Check that "
+                "it writes their ids as they do.",
+                UnmatchedKeysWarning,
+            )
 
 
 def _key_columns(source: Source, contexts: Batch, items: Batch) -> tuple[str, str] | None:

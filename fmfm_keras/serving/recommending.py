@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -13,21 +14,16 @@ import pyarrow as pa
 from fmfm_keras import sources
 from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.errors import DataError
-from fmfm_keras.features import Field, FieldEncoder, Schema, encoder_of
+from fmfm_keras.features import Field, Schema, encoder_of
 from fmfm_keras.features.drift import DriftWatch, warn_of_drift
 from fmfm_keras.models.loading import load_model
-from fmfm_keras.models.wiring import check_wiring, numbers_per_example
-from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend, tf
-from fmfm_keras.serving.exclusions import ExcludedPairs, Exclusions
-from fmfm_keras.serving.scoring import Scoring
+from fmfm_keras.models.wiring import check_wiring
+from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend
+from fmfm_keras.serving.exclusions import Exclusions
+from fmfm_keras.serving.ranker import Ranker
 from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.sampling import without_dictionaries
-from fmfm_keras.sources.tensors import raw_tensor
 from fmfm_keras.sources.whole import read_whole
-from fmfm_keras.tensor import Tensor
-
-_BLOCK_NUMBERS = 4_000_000  # in the tensors of one block of contexts and candidates
-_MOST_CANDIDATES = 4096  # in a block
 
 
 def recommend(
@@ -73,14 +69,43 @@ def recommend(
     exclusions = None if exclude is None else Exclusions(exclude, exclude_on, first, items)
     clean_items = _cleaned(items, item_fields)
     warn_of_drift(encoder, [clean_items], item_fields)
-    ranker = _Ranker(model, context_fields, clean_items, k, outputs.index(rank_by) if rank_by in outputs else 0)
+    ranker = Ranker(model, context_fields, clean_items, k, outputs.index(rank_by) if rank_by in outputs else 0)
     watch, tables = DriftWatch(encoder, context_fields), []
-    for batch in itertools.chain([first], batches):
+    for batch in itertools.chain([first], (_with_columns_of(first, batch) for batch in batches)):
         (clean,) = watch.passing([_cleaned(batch, context_fields)])
         rows, ranks, chosen, predictions = ranker.best(clean, exclusions.pairs_of(batch) if exclusions else None)
         added = {"rank": ranks + 1, **dict(zip(outputs, predictions))}
         tables.append(_side_by_side(without_dictionaries(batch.table).take(rows), items.table.take(chosen), added))
     watch.warn()
+    if exclusions:
+        exclusions.warn_if_unused()
+    return _concatenated(tables)
+
+
+def _with_columns_of(first: Batch, batch: Batch) -> Batch:
+    """A batch of a sparse format lacks the columns that are missing in all its rows."""
+    table = batch.table
+    for name in first.table.column_names:
+        if name not in table.column_names and not batch.sparse:
+            raise DataError(f'{batch.where(0)}: this part of the contexts has no column "{name}", and the first has.')
+        table = table if name in table.column_names else table.append_column(name, pa.nulls(len(table)))
+    return replace(batch, table=table)
+
+
+def _concatenated(tables: list[pa.Table]) -> pa.Table:
+    """A column whose type differs from file to file becomes text."""
+    types: dict[str, set[pa.DataType]] = {}
+    for field in (field for table in tables for field in table.schema if field.type != pa.null()):
+        types.setdefault(field.name, set()).add(field.type)
+    for number, table in enumerate(tables):
+        as_text = [
+            name
+            for name in table.column_names
+            if len(types.get(name, ())) > 1 and not pa.types.is_nested(table[name].type)
+        ]
+        tables[number] = table.cast(
+            pa.schema(field.with_type(pa.string()) if field.name in as_text else field for field in table.schema)
+        )
     return pa.concat_tables(tables, promote_options="permissive")
 
 
@@ -113,75 +138,3 @@ def _side_by_side(contexts: pa.RecordBatch, items: pa.RecordBatch, added: dict[s
     for name in items.column_names:
         columns[f"{name}_candidate" if name in columns or name in added else name] = items[name]
     return pa.table(columns | added)
-
-
-class _Ranker:
-    """Keeps the best `k` of the candidates so far, for a block of contexts at a time."""
-
-    def __init__(self, model: keras.Model, fields: Sequence[Field], items: Batch, k: int, deciding: int) -> None:
-        self._k, self._deciding = k, deciding
-        self._columns = [name for field in fields for name in field.columns]
-        self._scoring = Scoring(model, self._columns, None, None)  # it owns variables, which the graph holds weakly
-        self._graph = _rank_graph(self._scoring, encoder_of(model), self._columns)
-        numbers_a_pair = 4 if self._scoring.is_folded else numbers_per_example(model)
-        self._size = min(len(items), _MOST_CANDIDATES, max(_BLOCK_NUMBERS // numbers_per_example(model), 1))
-        self._contexts_at_once = max(_BLOCK_NUMBERS // (numbers_a_pair * self._size), 1)
-        tensors = {name: raw_tensor(items.table[name]) for name in items.table.column_names}
-        self._blocks = [
-            {name: tensor[None, start : start + self._size] for name, tensor in tensors.items()}
-            for start in range(0, len(items), self._size)
-        ]
-
-    def best(
-        self, contexts: Batch, excluded: ExcludedPairs | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """For each recommendation: its context's row, its rank from 0, its candidate's row, and `(outputs, n)`."""
-        tensors = {name: raw_tensor(contexts.table[name]) for name in self._columns}
-        parts = []
-        for start in range(0, len(contexts), self._contexts_at_once):
-            block = slice(start, start + self._contexts_at_once)
-            chosen, predictions = self._best_of_block(
-                {name: x[block] for name, x in tensors.items()}, excluded.of(block) if excluded else None
-            )
-            rows, ranks = np.nonzero(predictions[self._deciding] > -np.inf)
-            parts.append((start + rows, ranks, chosen[rows, ranks], predictions[:, rows, ranks]))
-        rows, ranks, chosen, predictions = (np.concatenate(own, axis=-1) for own in zip(*parts))
-        return rows, ranks, chosen, predictions
-
-    def _best_of_block(
-        self, contexts: dict[str, Tensor], excluded: tuple[np.ndarray, np.ndarray] | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`(contexts, k)` rows of candidates, and their `(outputs, contexts, k)` predictions. Ties go to the first."""
-        chosen, kept = None, None
-        for number, candidates in enumerate(self._blocks):
-            predictions, first = np.array(self._graph(contexts | candidates)), number * self._size
-            if excluded is not None:
-                rows, places = excluded[0], excluded[1] - first
-                is_here = (places >= 0) & (places < self._size)
-                predictions[self._deciding, rows[is_here], places[is_here]] = -np.inf
-            own, predictions = self._top(predictions)
-            own += first
-            if chosen is not None and kept is not None:
-                places, predictions = self._top(np.concatenate([kept, predictions], axis=2))
-                own = np.take_along_axis(np.concatenate([chosen, own], axis=1), places, axis=1)
-            chosen, kept = own, predictions
-        assert chosen is not None and kept is not None
-        return chosen, kept
-
-    def _top(self, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = np.array(tf.math.top_k(predictions[self._deciding], min(self._k, predictions.shape[2])).indices)
-        return places, np.take_along_axis(predictions, places[None], axis=2)
-
-
-def _rank_graph(
-    scoring: Scoring, encoder: FieldEncoder, context: Sequence[str]
-) -> Callable[[dict[str, Tensor]], Tensor]:
-    schema = encoder.schema
-    specs = {
-        name: tf.TensorSpec([*([None] if name in context else [1, None]), *schema.input_shapes[name]], dtype)
-        for name, dtype in schema.input_types.items()
-    }
-    names = list(specs)  # as keys of an argument, TensorFlow would rename some
-    graph = tf.function(lambda *columns: tf.stack(scoring.rank(dict(zip(names, columns)))), autograph=False)
-    traced = graph.get_concrete_function(*specs.values())
-    return lambda raw: traced(*(raw[name] for name in names))

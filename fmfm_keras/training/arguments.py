@@ -25,6 +25,7 @@ from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.scored import check_sampled_label
 from fmfm_keras.scoring.scorers import has_separable_tables
 from fmfm_keras.sources import Source
+from fmfm_keras.sources.batch import fold
 from fmfm_keras.team import Team
 from fmfm_keras.training.pretrained import Pretrained
 from fmfm_keras.training.validation import Monitor
@@ -130,6 +131,12 @@ class Arguments:
         return changed_to(schema, self.schema) if self.schema else with_changes(schema, self.overrides, self.ignore)
 
     @property
+    def drops_a_field(self) -> bool:
+        if self.warm_start is None or (schema := self.known_schema) is None:
+            return False
+        return not set(encoder_of(self.warm_start).schema.input_columns) <= set(schema.input_columns)
+
+    @property
     def labels(self) -> tuple[Label, ...]:
         return schema.targets if (schema := self.known_schema) else as_labels(self.label or ())
 
@@ -146,8 +153,12 @@ class Arguments:
     @property
     def other_columns(self) -> list[str]:
         """Those that the source must have, besides the schema's. A misspelt name in `ignore` would drop nothing."""
-        fields = [field.name for field in schema.fields] if (schema := self.known_schema) else self.ignore
-        return [name for name in (self.time_column, *self.ignore) if name and (name == self.time or name not in fields)]
+        schema = self.known_schema
+        known = {fold(name) for name in ([field.name for field in schema.fields] if schema else self.ignore)}
+        return [
+            *([self.time_column] if self.time_column else []),
+            *(name for name in self.ignore if fold(name) not in known),
+        ]
 
     @property
     def time_column(self) -> str | None:

@@ -43,7 +43,7 @@ def build_model(arguments: Arguments, data: PreparedData) -> keras.Model:
     model = arguments.own_model or (
         carried_over(arguments.warm_start, data.encoder) if arguments.warm_start else _new_model(arguments, data)
     )
-    start_from(model, arguments.pretrained, arguments.frozen)
+    start_from(model, arguments.pretrained, arguments.frozen, arguments.warm_start and encoder_of(arguments.warm_start))
     return model
 
 
@@ -71,7 +71,7 @@ def choose_settings(arguments: Arguments, model: keras.Model, rows: int) -> Sett
         learning_rate=None if arguments.own_model and model.compiled else float(rate),
         penalty_follows_signal=_has_default_penalty(arguments),
         remembers_pairs=_remembers_pairs(arguments),
-        start_is_candidate=arguments.starting_model is not None,
+        start_is_candidate=arguments.starting_model is not None and not arguments.drops_a_field,
         pruning=_pruning(arguments, model),
         moves_numbers=not (arguments.own_model and model.compiled),
         ffm_rate_ratio=defaults.FFM_RATE_RATIO,
@@ -129,7 +129,9 @@ def compiled(model: keras.Model, settings: Settings, kept_rate: float) -> keras.
         trainee = ClickModel.like(model, model.input, outputs[schema.label])
         trainee.compile(optimizer, losses[schema.label], jit_compile=False)
     else:
-        trainee = ClickModel.like(model, model.input, outputs)
-        weights = {label.name: label.loss_weight for label in schema.targets} if len(outputs) > 1 else None
-        trainee.compile(optimizer, losses, loss_weights=weights, jit_compile=False)
+        keys = schema.keras_names
+        trainee = ClickModel.like(model, model.input, {keys[name]: output for name, output in outputs.items()})
+        weights = {keys[label.name]: label.loss_weight for label in schema.targets} if len(outputs) > 1 else None
+        by_key = {keys[name]: loss for name, loss in losses.items()}
+        trainee.compile(optimizer, by_key, loss_weights=weights, jit_compile=False)
     return trainee

@@ -99,7 +99,7 @@ class Split:
             positions, complete_below = _lowest(np.concatenate([positions, new]), complete_below)
         pooled = self._team.joined(positions.astype(np.int64))
         positions, complete_below = _lowest(pooled, min(self._team.values(complete_below)))
-        return SeenRows(self._seen.seed, positions.astype(np.uint32), complete_below)
+        return replace(self._seen, positions=positions.astype(np.uint32), complete_below=complete_below)
 
     def _positions(self, hashes: np.ndarray) -> np.ndarray:
         salt = mixed(np.array([self._seen.seed % 2**64], np.uint64))

@@ -94,8 +94,6 @@ class Loop:
         restored = self.checkpoint and self.checkpoint.restore(self.stepper.variables, self.selection)
         self.progress = progress = restored or self.progress
         self.has_begun = True
-        if not self.stepper.agree(progress.epoch * self.steps + progress.step):
-            raise ValueError("The workers see different checkpoints. Give them one checkpoint_dir that they share.")
         self.model.stop_training = False
         logs: dict[str, float] = {}
         with _maximizing_auc(self.callbacks.callbacks):

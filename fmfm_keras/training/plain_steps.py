@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import keras
-import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data import encoded
@@ -56,10 +55,3 @@ class PlainStepper(Stepper):
         with lost_workers_named():
             logs = self._step(tf.constant(penalty_factor, tf.float32), *prepared)
             return {name: float(value) for name, value in logs.items()}
-
-    def agree(self, number: int) -> bool:
-        """Whether all workers hold the same `number`."""
-        if self._strategy.num_replicas_in_sync == 1:
-            return True
-        values = self._strategy.experimental_distribute_values_from_function(lambda _: tf.constant([number], tf.int64))
-        return bool(np.all(self._strategy.gather(values, axis=0).numpy() == number))

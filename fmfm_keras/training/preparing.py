@@ -70,8 +70,9 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
         learned = next((conventions.learned_from(batch.findings) for batch in rows), conventions).pooled(team)
         valid = _stored(schema, sharing.own_part(arguments.valid), learned, team)
         sharing.require_columns()
-    repeats = Repeats(schema, rows, team)
-    split = _split(arguments, rows, schema, repeats, resumed)
+    seen = _seen_before(arguments, schema)
+    repeats = Repeats(schema.with_fields(schema.fields[: seen.fields]), rows, team)
+    split = _split(arguments, rows, schema, repeats, seen, resumed)
     validation = split.held_out if valid is None else valid.__iter__
     require_varied_labels(schema, split.training(), f"the training data ({rows.name})", team)
     require_varied_labels(
@@ -115,9 +116,17 @@ def _stored(schema: Schema, source: Source, conventions: Conventions, team: Team
     return rows
 
 
-def _split(arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats, resumed: Preparation) -> Split:
+def _seen_before(arguments: Arguments, schema: Schema) -> SeenRows:
+    """Once a field is dropped, the rows that the model has trained on can no longer be recognised."""
     record = arguments.earlier_record
-    seen = record.seen if record and record.seen else SeenRows(arguments.seed)
+    seen = record.seen if record and record.seen and not arguments.drops_a_field else SeenRows(arguments.seed)
+    return replace(seen, fields=seen.fields or len(schema.fields))
+
+
+def _split(
+    arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats, seen: SeenRows, resumed: Preparation
+) -> Split:
+    record = arguments.earlier_record
     if resumed.split:
         return Split(
             rows,

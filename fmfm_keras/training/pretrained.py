@@ -65,14 +65,18 @@ def with_pretrained_tokens(encoder: FieldEncoder, pretrained: Pretrained) -> Fie
     for field, given in pretrained.items():
         known, owner = tokens_of(encoder, field), encoder.schema.vocabulary_names[field]
         new = given.tokens.filter(pc.invert(pc.is_in(given.tokens, known)))
-        if len(new) == len(given.tokens) and len(known):
-            raise DataError(
-                f'No token of pretrained["{field}"] is in the data: it has {new[0].as_py()!r}, and the data has '
-                f"{known[0].as_py()!r}. Write the ids alike in both."
-            )
+        _require_a_match(field, given, known)
         counts = np.pad(vocabularies[owner].counts, (0, len(new)))
         vocabularies[owner] = replace(vocabularies[owner], counts=counts, tokens=pa.concat_arrays([known, new]))
     return FieldEncoder(encoder.schema, vocabularies, encoder.totals, encoder.conventions) if pretrained else encoder
+
+
+def _require_a_match(field: str, given: TokenVectors, known: pa.Array) -> None:
+    if len(known) and not pc.is_in(known, given.tokens).true_count:
+        raise DataError(
+            f'No token of pretrained["{field}"] is in the data: it has {given.tokens[0].as_py()!r}, and the data has '
+            f"{known[0].as_py()!r}. Write the ids alike in both."
+        )
 
 
 def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
@@ -89,8 +93,13 @@ def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
     return {name: dims.get(owner, defaults.EMBEDDING_DIM) for name, owner in owners.items()}
 
 
-def start_from(model: keras.Model, pretrained: Pretrained, frozen: Collection[str]) -> None:
-    """Write the vectors into the model's tables. In a frozen table, a token that has none gets their mean."""
+def start_from(
+    model: keras.Model, pretrained: Pretrained, frozen: Collection[str], earlier: FieldEncoder | None
+) -> None:
+    """Write the vectors into the model's tables. In a frozen table, a token that has none gets their mean.
+
+    In any other table, the tokens of a warm start's `earlier` encoder keep what they have learned.
+    """
     encoder = encoder_of(model)
     for field, given in pretrained.items():
         known, number, tables = tokens_of(encoder, field), vocabulary_number(encoder, field), embedding_tables(model)
@@ -101,6 +110,9 @@ def start_from(model: keras.Model, pretrained: Pretrained, frozen: Collection[st
                 "Set embedding_dim to fit, or join the vectors to the data as an fk.Vector field, which takes any size."
             )
         places = np.append(-1, pc.index_in(known, given.tokens).fill_null(-1))  # of each id, among the given vectors
+        _require_a_match(field, given, known)
+        if earlier and field in earlier.layout.names and field not in frozen:
+            places[1:][np.asarray(pc.is_in(known, tokens_of(earlier, field)), bool)] = -1
         for table, own in zip(tables, np.split(given.vectors, np.cumsum(widths)[:-1], axis=1)):
             mean = own.mean(axis=0)
             for ids, rows in table.chunks(number):

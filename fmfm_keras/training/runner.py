@@ -1,5 +1,6 @@
 """Takes a run through its steps: prepare, build and run, with or without a checkpoint."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -33,9 +34,18 @@ class Runner:
     def train(self, arguments: Arguments, subfolder: str = "") -> tuple[Trained, PreparedData]:
         if self._folder is None:
             return self._prepare_build_and_run(NewRun(arguments))
-        with Checkpoint.locked(self._folder / subfolder, writes=0 in local_replicas(arguments.strategy)) as checkpoint:
-            self._identity = identity = identity_of(arguments)
-            start = run_for(arguments, identity, checkpoint)
+        with contextlib.ExitStack() as stack:
+            with arguments.team.failing_together():
+                writes = 0 in local_replicas(arguments.strategy)
+                checkpoint = stack.enter_context(Checkpoint.locked(self._folder / subfolder, writes))
+                if not arguments.team.agrees_on(
+                    checkpoint.stored and [checkpoint.stored["progress"][name] for name in ("epoch", "step")]
+                ):
+                    raise ValueError(
+                        "The workers see different checkpoints. Give them one checkpoint_dir that they share."
+                    )
+                self._identity = identity = identity_of(arguments)
+                start = run_for(arguments, identity, checkpoint)
             try:
                 return self._prepare_build_and_run(start, checkpoint, identity)
             finally:

@@ -39,7 +39,7 @@ class Trained:
 def record_of(arguments: Arguments, data: PreparedData, settings: Settings) -> TrainingRecord:
     earlier = arguments.earlier_record
     seen: SeenRows | None = data.seen
-    if not settings.epochs and earlier:  # it trains on nothing new
+    if not settings.epochs and earlier and not arguments.drops_a_field:  # it trains on nothing new
         seen = earlier.seen
     chosen = dataclasses.asdict(settings) | {"split": dataclasses.asdict(data.split)}
     return TrainingRecord(arguments.seed, arguments.sampled_rate or 1.0, chosen, seen)

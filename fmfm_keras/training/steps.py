@@ -25,7 +25,8 @@ class Stepper:
     def __init__(self, model: keras.Model, batch_size: int, kept_rate: float) -> None:
         allocator.keep_freed_memory()
         self.model, self.encoder, self.batch_size = model, encoder_of(model), batch_size
-        self.targets = Targets(self.encoder, kept_rate)
+        uses_keras_names = isinstance(model.output, dict) and set(model.output) != set(self.encoder.schema.labels)
+        self.targets = Targets(self.encoder, kept_rate, uses_keras_names)
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -48,10 +49,6 @@ class Stepper:
 
     def release(self) -> None:
         """Called before anything else reads or changes the model's variables."""
-
-    def agree(self, number: int) -> bool:
-        """Whether all workers hold the same `number`."""
-        return True
 
     def _filled(self, table: pa.RecordBatch) -> tuple[pa.RecordBatch, list[np.ndarray]]:
         """The batch, and its labels and weights in a flat list.

@@ -37,9 +37,6 @@ class TeamStepper(KernelStepper):
         flat = tf.TensorSpec([sum(self._sizes) + 1])
         self._apply = tf.function(self._step_on_sums, autograph=False).get_concrete_function(flat)
 
-    def agree(self, number: int) -> bool:
-        return self._team.agrees_on(number)
-
     def _dense_half(
         self, features: Features, rows: list[Tensor], with_rows: WithRows, penalty_factor: Tensor, *targets: Tensor
     ) -> list[Tensor]:

@@ -14,7 +14,7 @@ from fmfm_keras.sources.text import matching
 _CELLS = 200
 _MANY = 50  # distinct numbers; fewer, with no brackets around them, may be tokens such as versions
 _NEARLY_ALL = 0.9
-_BEGINS_AS_A_VECTOR = r"^[\w.]*[\[({\s'\"]*[-+]?[\d.]+(?:[eE][-+]?\d+)?\)?['\"]?[\s,;|]"
+_BEGINS_AS_A_VECTOR = r"^[\w.]*[\[({\s'\"]*(?:np\.\w+\()?[-+]?[\d.]+(?:[eE][-+]?\d+)?\)?['\"]?[\s,;|]"
 
 
 def guess_vector(name: str, parts: Sequence[Column]) -> tuple[Vector, str] | None:
