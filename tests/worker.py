@@ -80,7 +80,7 @@ def dying(strategy):
 def own_model(strategy):
     encoder = fk.FieldEncoder.fit(fk.Schema.infer("shard*.csv", "click", ignore=["mark"]), "shard*.csv")
     with strategy.scope():
-        model = fk.train("shard*.csv", model=fk.models.fmfm(encoder, 4), strategy=strategy, epochs=2, verbose=False)
+        model = fk.train("shard*.csv", model=fk.models.fmfm(encoder, 4), strategy=strategy, epochs=4, verbose=False)
     return summary(model) | {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
 
 

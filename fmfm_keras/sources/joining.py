@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
-from fmfm_keras.sources.batch import Batch, Origin, Request, fold
+from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Origin, Request, fold
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.keys import keys_of_rows, tokens_in
 from fmfm_keras.sources.reader import Combined, Source, name_of, read
@@ -75,7 +75,7 @@ class Join(Combined):
 
     def _added_columns(self, table: Batch) -> dict[str, pa.Array]:
         names = [name for name in table.table.column_names if name not in self.keys.values()]
-        return {self.prefix + name: table.table[name] for name in names}
+        return {self.prefix + name: _coded(table.table[name]) for name in names}
 
     def _log_request(self, request: Request, added: Sequence[str]) -> Request:
         """The table's columns are asked for too, to find out whether both have one."""
@@ -118,6 +118,14 @@ class _KeyIndex:
         distinct = keys.dictionary.to_numpy()
         places = np.minimum(np.searchsorted(self._keys, distinct), len(self._keys) - 1)
         return pa.array(self._rows[places], mask=self._keys[places] != distinct).take(keys.indices)
+
+
+def _coded(column: pa.Array) -> pa.Array:
+    """Text with few distinct values as a dictionary, so that no batch has to find them again."""
+    if column.type not in (pa.string(), pa.large_string()):
+        return column
+    coded = column.dictionary_encode(null_encoding="encode")
+    return coded if len(coded.dictionary) <= BATCH_ROWS // 4 else column
 
 
 def _key_at(batch: Batch, names: Sequence[str], row: int) -> str:
