@@ -27,7 +27,8 @@ def work(folder: str, builder: str) -> None:
     marks, sent, exchange = [time.process_time()], [], Team._collective
 
     def counted(team, operation, tensor, **options):
-        sent.append(tensor.shape.num_elements() * tensor.dtype.size)
+        if not tf.executing_eagerly():  # the step, as it is traced
+            sent.append(tensor.shape.num_elements() * tensor.dtype.size)
         return exchange(team, operation, tensor, **options)
 
     Team._collective = counted
@@ -38,8 +39,7 @@ def work(folder: str, builder: str) -> None:
     clock = keras.callbacks.LambdaCallback(on_train_begin=note, on_epoch_end=note)
     options = {"model": builder, "memory": False, "epochs": 2, "callbacks": [clock], "verbose": False}
     fk.train(folder, "click", strategy=strategy, **options)
-    sizes, counts = np.unique(sent or [0, 1], return_counts=True)
-    print(marks[1] - marks[0], marks[3] - marks[2], sizes[(counts > 100) & (sizes > 1000)].sum())
+    print(marks[1] - marks[0], marks[3] - marks[2], sum(sent))
 
 
 def measured(folder: Path, builder: str, workers: int) -> np.ndarray:

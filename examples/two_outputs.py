@@ -1,4 +1,4 @@
-"""Clicks and conversions from one model on shared embeddings: trained, saved and exported.
+"""Clicks and conversions from a model of your own: trained, saved and exported. The builders take several labels too.
 
 python examples/two_outputs.py [folder to export to]
 """

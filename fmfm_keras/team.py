@@ -107,7 +107,7 @@ class Team:
         self.values(None)
 
     def sum_of(self, tensor: Tensor) -> Tensor:
-        """For an eager tensor that has the same shape on all workers."""
+        """For a tensor that has the same shape on all workers."""
         return self._collective(tf.raw_ops.CollectiveReduceV2, tensor, merge_op="Add", final_op="Id")
 
     def rows_of(self, tensor: Tensor) -> Tensor:
@@ -124,7 +124,9 @@ class Team:
         return messages
 
     def _collective(self, operation: Any, tensor: Tensor, **options: str) -> Tensor:
-        key = _instance_keys.setdefault((operation, tensor.dtype, *tensor.shape), _GROUP_KEY + len(_instance_keys))
+        # The ops of one graph run at the same time, so each needs a key of its own.
+        use = (operation, tensor.dtype, *tensor.shape) if tf.executing_eagerly() else (object(),)
+        key = _instance_keys.setdefault(use, _GROUP_KEY + len(_instance_keys))
         with tf.device("CPU:0"), lost_workers_named():
             return operation(
                 input=tensor,

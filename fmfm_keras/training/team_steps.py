@@ -11,6 +11,7 @@ from fmfm_keras.kernels.dense import WithRows
 from fmfm_keras.layers._shared.layout import Features
 from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.runtime import tf
+from fmfm_keras.team import lost_workers_named
 from fmfm_keras.tensor import Tensor
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.identity import digest_of_weights
@@ -34,8 +35,7 @@ class TeamStepper(KernelStepper):
         own_rows = slice(team.index * size, (team.index + 1) * size)
         super().__init__(model, layers, size * team.count, arguments.seed, arguments.kept_rate, own_rows)
         self._sizes = [int(np.prod(weight.shape)) for weight in self._others]
-        flat = tf.TensorSpec([sum(self._sizes) + 1])
-        self._apply = tf.function(self._step_on_sums, autograph=False).get_concrete_function(flat)
+        self._exchange = tf.function(self._exchange_and_step, autograph=False)  # traced for each length of a history
 
     def _dense_half(
         self, features: Features, rows: list[Tensor], with_rows: WithRows, penalty_factor: Tensor, *targets: Tensor
@@ -48,13 +48,13 @@ class TeamStepper(KernelStepper):
         return [tf.concat([tf.reshape(part, [-1]) for part in (*dense, loss)], 0), *map(_packed, of_rows)]
 
     def _of_whole_batch(self, results: list[Tensor]) -> list[Tensor]:
-        dense, *of_rows = results
-        return [self._apply(self._team.sum_of(dense)), *(_unpacked(self._team.rows_of(own)) for own in of_rows)]
+        with lost_workers_named():
+            return self._exchange(*results)
 
-    def _step_on_sums(self, flat: Tensor) -> Tensor:
-        *pieces, loss = tf.split(flat, [*self._sizes, 1])
+    def _exchange_and_step(self, dense: Tensor, *of_rows: Tensor) -> list[Tensor]:
+        *pieces, loss = tf.split(self._team.sum_of(dense), [*self._sizes, 1])
         size = self._step_on_others([tf.reshape(piece, weight.shape) for piece, weight in zip(pieces, self._others)])
-        return tf.stack([size, loss[0]])
+        return [tf.stack([size, loss[0]]), *(_unpacked(self._team.rows_of(own)) for own in of_rows)]
 
 
 def _packed(gradient: Tensor) -> Tensor:
