@@ -64,10 +64,9 @@ def compare_predictors(
     try:
         rows = Stored(sources.read(source, new.schema.request().with_more(more, new.conventions)), source)
     except DataError as error:
-        if old and (only_old := [name for name in old.schema.input_columns if name not in new.schema.input_columns]):
-            raise DataError(
-                f"{error} The old model needs {only_old} too. An empty column stands for missing values."
-            ) from None
+        for name in set(old.schema.input_columns if old else ()) - set(new.schema.input_columns):
+            if f'no column "{name}"' in str(error):
+                raise DataError(f"{error} The old model needs it. An empty column stands for missing values.") from None
         raise
     scored, groups = score_batches(new, read_labelled(new, rows, [group]), source, group)
     if groups is not None and (count := len(np.unique(groups))) < _FEWEST_GROUPS:
