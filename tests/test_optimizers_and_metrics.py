@@ -73,7 +73,7 @@ def test_exact_measures_match_scikit_learn_with_ties_weights_and_groups(seed):
     random = np.random.default_rng(seed)
     labels, groups = random.integers(2, size=300), random.integers(60, size=300)
     probabilities, weights = random.integers(1, 10, size=300) / 10, random.random(300)
-    found = scores.summary(labels, probabilities, weights)
+    found = scores.of_probabilities(labels, probabilities, weights)
     loss, rate = metrics.log_loss(labels, probabilities, sample_weight=weights), np.average(labels, weights=weights)
     assert found == pytest.approx(
         {

@@ -19,10 +19,10 @@ def split_of(monkeypatch):
     """Trains one step's worth, and gives the model with its training and its held-out rows."""
     stores, row_store = [], preparing.RowStore
 
-    def noting(encoder, batches, seed):
+    def noting(encoder, batches, seed, team):
         batches = list(batches)
         stores.append(pd.concat(batch.table.to_pandas().astype(object) for batch in batches))
-        return row_store(encoder, batches, seed)
+        return row_store(encoder, batches, seed, team=team)
 
     def run(source, **options):
         options = {"label": "click", "model": None if "warm_start" in options else "lr"} | options

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -158,7 +159,7 @@ class Loop:
             bar.set_postfix(_shown(logs), refresh=False)
         if self.verbose and not has_bar:
             measures = ", ".join(f"{name}={value}" for name, value in _shown(logs).items())
-            print(f"{title}: {measures}, in {time.monotonic() - start:.1f} s", flush=True)
+            print(f"{title}: {measures}, in {time.monotonic() - start:.1f} s", file=sys.stderr, flush=True)
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
         if self.callbacks.callbacks:  # one that saves the model must get the weights that earned these logs
             with self.selection.validated():
