@@ -34,11 +34,12 @@ class Replay:
         features: Features,
         layer_for: Callable[[keras.layers.Layer], keras.layers.Layer | None],
     ) -> None:
-        old_features = features_of(model)
+        old_features, holder = features_of(model), holder_of(model)
+        all_features = set(identities(old_features))
         self._tensors = {id(tensor): features[key] for key, tensor in old_features.items()}
         whole_outputs: dict[tuple[int, ...], Outputs] = {}
         for layer in model.layers:
-            if isinstance(layer, keras.layers.InputLayer) or layer is holder_of(model):
+            if isinstance(layer, keras.layers.InputLayer) or layer is holder:
                 continue
             read, twin = identities(layer.input), layer_for(layer)
             if twin is None:
@@ -46,7 +47,7 @@ class Replay:
             inputs: Outputs
             if abilities_of(layer).role in (Role.HEAD, Role.HEAD_WITH_MEMORY):
                 inputs = self.twins_of(keras.tree.flatten(layer.input))
-            elif set(identities(old_features)) <= set(read):
+            elif all_features <= set(read):
                 inputs = features
             elif tuple(read) in whole_outputs:
                 inputs = whole_outputs[tuple(read)]
