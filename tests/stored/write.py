@@ -8,9 +8,12 @@ import sys
 from pathlib import Path
 
 import keras
+import numpy as np
 import pandas as pd
 
 import fmfm_keras as fk
+from fmfm_keras.models.blending import blend
+from tests import shop
 from tests.support import EVERY_KIND, every_kind, randomized
 
 DEEP = {"embedding_dim": 2, "hidden_units": (4, 3)}
@@ -24,6 +27,7 @@ MODELS = {
     "wide_and_deep": DEEP | {"crosses": [("user", "tags")], "hash_size": 99},
     **dict.fromkeys(("deep_fm", "deep_light", "opnn", "dcn"), DEEP),
     "autoint": {"embedding_dim": 2, "heads": 2, "head_dim": 2},
+    "mmoe": {"embedding_dim": 2, "experts": 2, "expert_units": 3, "hidden_units": (3,)},
 }
 
 # Text whose reading a later release may improve on. A stored model must go on reading it as it did.
@@ -39,6 +43,12 @@ RUNS = {
     "held_out": {"source": "log", "label": "click", "embedding_dim": 2},
     "with_valid": {"source": "log/part-1.csv", "label": "click", "valid": "log/part-2.csv", "model": "lr"},
     "warm": {"source": "today.csv", "warm_start": "fm.keras"},
+    "by_time": {"source": "today.csv", "label": "click", "ignore": ["tag_weights"], "embedding_dim": 2},
+    "ffm": {"source": "log", "label": "click", "model": "ffm", "negative_rate": 0.8},
+    "memory": {"source": "habits.csv", "label": "click", "embedding_dim": 2},
+    "warm_memory": {"source": "habits.csv", "warm_start": "memory.keras", "valid": "more_habits.csv"},
+    "labels": {"source": "shop.parquet", "label": ["click", "bought"], "ignore": ["seconds"], "embedding_dim": 2},
+    "auto": {"source": "log", "label": "click", "model": "auto"},
 }
 RUN_OPTIONS = {"epochs": 4, "verbose": False}
 
@@ -61,7 +71,16 @@ def located(options, folder):
     return options | {name: folder / options[name] for name in ("source", "valid", "warm_start") if name in options}
 
 
-def write_models(folder, rows, requests):
+def habits(rows, seed):
+    """Each pair of a user and an item has a click rate of its own, so a model remembers the pairs."""
+    rates, random = np.random.default_rng(77).beta(0.3, 0.3, (30, 20)), np.random.default_rng(seed)
+    user, item = random.integers(30, size=rows), random.integers(20, size=rows)
+    clicks = (random.random(rows) < rates[user, item]).astype(int)
+    return pd.DataFrame({"user": [f"u{x}" for x in user], "item": [f"i{x}" for x in item], "click": clicks})
+
+
+def models_of_every_kind(folder):
+    rows = every_kind(400)
     encoder = fk.FieldEncoder.fit(EVERY_KIND, rows)
     EVERY_KIND.save(folder / "schema.json")
     encoder.save(folder / "encoder")
@@ -73,10 +92,63 @@ def write_models(folder, rows, requests):
     models["compiled"] = compiled = randomized(fk.models.deep_fm(encoder, interaction="fmfm", **DEEP), 0.3)
     compiled.compile(fk.optimizers.LazyAdam(0.01), "binary_crossentropy", metrics=[fk.metrics.AUC()])
     compiled.fit(fk.dataset(rows, encoder, 100), shuffle=False, verbose=0)
+    models["blend"] = blend([models["fmfm"], models["dcn"]])
+    dropped = ["price", "tags", "user"]
+    models["dropped"] = fk.train(rows, warm_start=models["fmfm"], ignore=dropped, epochs=1, verbose=False)
     models["fm"].save_weights(folder / "fm.weights.h5")
-    for name, model in models.items():
-        model.save(folder / f"{name}.keras")
-    return {name: fk.predict(model, requests).tolist() for name, model in models.items()}
+    return models
+
+
+def models_of_the_shop(folder):
+    """With vectors, histories, levels, frozen tables and every kind of label."""
+    rows = shop.joined(4000)[:600]
+    rows.to_parquet(folder / "shop.parquet")
+    options = {"epochs": 1, "verbose": False}
+    vectors = {"token": rows["item"].unique(), "vector": np.eye(rows["item"].nunique(), 2, dtype=np.float32)}
+    labels = fk.Schema(shop.FIELDS, shop.LABELS)
+    rates = rows.assign(rate=rows["click"] * 0.75, views=4.0, price=rows["price"].round())
+    rate = fk.Schema(
+        [fk.Categorical("item"), fk.Numeric("price", encoding="levels")], fk.Label("rate", kind="rate"), "views"
+    )
+    return {
+        "labels": fk.train(rows, schema=labels, embedding_dim=2, **options),
+        "labels-mmoe": fk.train(rows, schema=labels, model="mmoe", **MODELS["mmoe"], **options),
+        "rate": fk.train(rates, schema=rate, embedding_dim=2, **options),
+        "frozen": fk.train(
+            rows, schema=fk.Schema(shop.FIELDS, "click"), pretrained={"item": vectors}, freeze=True, **options
+        ),
+    }
+
+
+def model_with_a_memory(folder):
+    habits(4000, 1).to_csv(folder / "habits.csv", index=False)
+    habits(1500, 2).to_csv(folder / "more_habits.csv", index=False)
+    model = fk.train(habits(4000, 3), "click", valid=habits(1500, 4), embedding_dim=2, epochs=3, verbose=False)
+    assert type(model.layers[-1]).__name__ == "PairMemory"
+    return model
+
+
+def write_models(folder):
+    """Returns the rows that were scored, and each model's scores on its own."""
+    requests = {
+        "every_kind": every_kind(30, seed=1, tokens=16),
+        "shop": shop.requests(context=[]),
+        "habits": habits(30, 5).to_dict("list"),
+    }
+    models = {
+        "every_kind": models_of_every_kind(folder),
+        "shop": models_of_the_shop(folder),
+        "habits": {"memory": model_with_a_memory(folder)},
+    }
+    scores = {}
+    for rows, named in models.items():
+        for name, model in named.items():
+            model.save(folder / f"{name}.keras")
+            scores[name] = {"rows": rows, "scores": fk.predict(model, requests[rows], keep=[]).to_pydict()}
+    fk.export(models["every_kind"]["fmfm"], folder / "exports/fmfm", context=["user"])
+    fk.export(models["shop"]["labels"], folder / "exports/labels")
+    fk.export(models["habits"]["memory"], folder / "exports/memory")
+    return {"requests": requests, "models": scores}
 
 
 def write_spellings(folder):
@@ -87,7 +159,7 @@ def write_spellings(folder):
 
 
 def write_checkpoints(folder):
-    """Returns each unbroken run's scores on its own source."""
+    """Returns each unbroken run's scores on the first rows of its source."""
     (folder / "log").mkdir()
     log = fk.synthetic_log(500).table.select(["click", "country", "device", "slot", "price"]).to_pandas()
     log = pd.concat([log, log[:100]])
@@ -98,7 +170,7 @@ def write_checkpoints(folder):
     scores = {}
     for name, options in RUNS.items():
         options = located(options, folder) | RUN_OPTIONS
-        scores[name] = fk.predict(fk.train(**options), options["source"] if name == "warm" else log[:40]).tolist()
+        scores[name] = fk.predict(fk.train(**options), options["source"], keep=[])[:40].to_pydict()
         try:
             fk.train(**options, checkpoint_dir=folder / "checkpoints" / name, callbacks=[StopInThirdEpoch()])
         except Stopped:
@@ -110,8 +182,7 @@ def write_checkpoints(folder):
 def main(folder):
     folder.mkdir(parents=True)
     keras.utils.set_random_seed(0)
-    rows, requests = every_kind(400), every_kind(30, seed=1, tokens=16)
-    stored = {"requests": requests, "models": write_models(folder, rows, requests)}
+    stored = write_models(folder)
     stored |= {"spellings": write_spellings(folder), "runs": write_checkpoints(folder)}
     (folder / "scores.json").write_text(json.dumps(stored))
 
