@@ -5,6 +5,7 @@ python examples/spark.py model.keras rows.parquet scores [COLUMN TO KEEP ...]
 On a cluster, install this package on the executors, and leave out the settings for a local session.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def scored(rows: DataFrame, model_file: str, keep: list[str]) -> DataFrame:
 
 if __name__ == "__main__":
     model_file, source, target, *keep = sys.argv[1:]
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)  # else the workers run the python3 on the PATH
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     builder = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
     builder = builder.config("spark.driver.host", "127.0.0.1").config("spark.driver.bindAddress", "127.0.0.1")
     with builder.config("spark.sql.execution.arrow.maxRecordsPerBatch", 100_000).getOrCreate() as spark:

@@ -23,7 +23,19 @@ if TYPE_CHECKING:
 else:
     tf = _TensorFlowOnDemand()
 
-__all__ = ["note_use", "refuse_forked_process", "require_tensorflow", "require_tensorflow_backend", "tf"]
+# Dataclasses and `inspect.signature` would load TensorFlow for an annotation that names `tf`, but not for an alias.
+type Strategy = tf.distribute.Strategy
+type Dataset = tf.data.Dataset
+
+__all__ = [
+    "Dataset",
+    "Strategy",
+    "note_use",
+    "refuse_forked_process",
+    "require_tensorflow",
+    "require_tensorflow_backend",
+    "tf",
+]
 
 _first_process: int | None = None
 

@@ -3,13 +3,11 @@
 Every method is collective. All workers must call it, in the same order and from their main threads.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +15,6 @@ import pyarrow as pa
 from fmfm_keras.errors import WorkerError
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
-
-Value = TypeVar("Value")
 
 _GROUP_KEY = 740_129  # far from those that the strategy counts up for itself
 _SMALLEST_MESSAGE = 256  # bytes
@@ -55,7 +51,7 @@ class Team:
     def is_chief(self) -> bool:
         return self.index == 0
 
-    def values(self, value: Value) -> list[Value]:
+    def values[Value](self, value: Value) -> list[Value]:
         """Each worker's value, which JSON must be able to hold."""
         return [value] if self.count == 1 else list(map(json.loads, self._messages(json.dumps(value).encode())))
 

@@ -210,3 +210,20 @@ def test_the_memory_of_pairs_against_a_loop(tmp_path):
     np.testing.assert_allclose(scores[:, 0], 1 / (1 + np.exp(-expected)), atol=1e-5)
     in_training = keras.ops.convert_to_numpy(model([terms, ids], training=True))
     np.testing.assert_allclose(in_training, 1 / (1 + np.exp(-terms - 0.2)), atol=1e-6)
+
+
+SIGNATURES = """
+import inspect, sys
+import fmfm_keras as fk
+
+for module in (fk, fk.layers, fk.models, fk.extend):
+    for public in filter(callable, (getattr(module, name) for name in module.__all__)):
+        if not (inspect.isclass(public) and issubclass(public, BaseException)):
+            inspect.signature(public)
+print("tensorflow" in sys.modules)
+"""
+
+
+@pytest.mark.skipif(BACKEND == "tensorflow" or HAS_TENSORFLOW, reason="Keras loads TensorFlow where it is installed")
+def test_the_import_and_the_public_signatures_need_no_tensorflow():
+    assert python("-c", SIGNATURES).stdout == "False\n"

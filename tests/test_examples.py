@@ -1,8 +1,8 @@
 import importlib.util
 import re
 import shutil
-import sys
 
+import fastavro
 import keras
 import numpy as np
 import pandas as pd
@@ -60,11 +60,22 @@ def test_two_workers():
     assert first == second > 0.68
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("tensorflow_io"), reason="needs the [tfio] extra")
-def test_avro():
-    printed = example("avro")
-    assert aucs(printed)[0] > 0.68
-    assert "predicts as from the table: True" in printed
+@pytest.mark.skipif(not importlib.util.find_spec("uv"), reason="needs uv, and a Python from 3.9 to 3.12")
+def test_the_rows_that_tensorflow_io_hands_over_train_as_the_avro_file_does(tmp_path):
+    table, avro, records = fk.synthetic_log(30_000).table, tmp_path / "clicks.avro", tmp_path / "clicks.tfrecord"
+    types = dict.fromkeys(table.column_names, "string") | {"click": "long", "price": "float"}
+    fields = [{"name": name, "type": ["null", kind]} for name, kind in types.items()]
+    rows = table.to_pylist()
+    for row in rows[::7]:
+        row["site"] = row["price"] = None
+    with avro.open("wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "Impression", "fields": fields}, rows)
+    python(
+        "-m", "uv", "run", ROOT / "examples/tfio_to_tfrecords.py", avro, records, cwd=tmp_path, env={"PYTHONPATH": ""}
+    )
+    model = fk.train(records, label="click", verbose=False)
+    assert fk.evaluate(model, fk.synthetic_log(10_000, seed=1).table)["auc"] > 0.68
+    np.testing.assert_array_equal(fk.predict(model, records), fk.predict(model, avro))
 
 
 @pytest.mark.parametrize("name", ["criteo", "avazu"])
@@ -105,8 +116,7 @@ def test_spark_scores_as_predict_does(tmp_path):
     model.save(tmp_path / "model.keras")
     rows = shop.joined(4000).assign(id=np.arange(4000), part=np.arange(4000) % 2)
     rows.to_parquet(tmp_path / "rows", partition_cols=["part"])
-    environment = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    example("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path, env=environment)
+    example("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path)
     found = pd.read_parquet(tmp_path / "scores").sort_values("id")
     assert found["id"].tolist() == rows["id"].tolist()
     for name, expected in fk.predict(model, rows).items():

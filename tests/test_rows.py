@@ -198,7 +198,7 @@ def test_formats_are_known_by_their_first_bytes(tmp_path):
         ("# made by hand\n-1 qid:4 3:1\n", "libsvm"),
         ("-1 |u u1 |i i2 price:3.5\n", "Vowpal Wabbit"),
         ("1 2.0 'tag| price:3.5 new\n", "Vowpal Wabbit"),
-        ("Obj\x01", "Avro"),
+        ("FEA1", "Feather file of version 1"),
         ("PK\x03\x04", "workbook"),
     ],
 )

@@ -1,7 +1,5 @@
 """`explain`: the logit, split into the bias, fields and pairs of fields."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,7 +23,7 @@ from fmfm_keras.scoring.scored import rows_at_once
 from fmfm_keras.sources import Source, not_empty
 from fmfm_keras.tensor import Tensor
 
-Splitter = Callable[[Features], Tensor]
+type Splitter = Callable[[Features], Tensor]
 
 
 @dataclass(frozen=True)

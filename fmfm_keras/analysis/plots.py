@@ -1,7 +1,5 @@
 """Plots, with the `[plot]` extra. Each returns a matplotlib `Figure`: call `.savefig(path)` on it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 

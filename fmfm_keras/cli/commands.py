@@ -1,7 +1,5 @@
 """The commands. Each passes its options on to the Python call of the same name."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +12,7 @@ from fmfm_keras.cli.config import Config
 from fmfm_keras.cli.running import Command, KeyAndValue
 from fmfm_keras.storing import check_writable
 
-Result = Mapping[str, Any]
+type Result = Mapping[str, Any]
 
 _model = click.argument("model", required=False, metavar="MODEL")
 _source = click.argument("source", nargs=-1, metavar="SOURCE...")

@@ -1,7 +1,5 @@
 """The TOML file that holds a run. Its top says what the data is, and each command has a section of its options."""
 
-from __future__ import annotations
-
 import dataclasses
 import difflib
 import tomllib

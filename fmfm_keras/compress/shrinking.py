@@ -1,7 +1,5 @@
 """`shrink`: the same model with a size for each field."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`dataset`: a source as the `tf.data.Dataset` that `fit` takes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +12,7 @@ from fmfm_keras.data.store import RowStore
 from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers._shared.layout import FieldLayout
-from fmfm_keras.runtime import require_tensorflow, tf
+from fmfm_keras.runtime import Dataset, require_tensorflow, tf
 from fmfm_keras.sources import Source
 
 
@@ -25,7 +23,7 @@ def dataset(
     shuffle: bool = False,
     seed: int = 0,
     labelled: bool = True,
-) -> tf.data.Dataset:
+) -> Dataset:
     """Batches of `(features, label)`, with weights third if the schema has those or a label may be missing.
 
     The weights are divided by their mean in the encoder's training data, as in `train`, so their scale does not matter.

@@ -10,7 +10,7 @@ from fmfm_keras.data import encoded
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.runtime import tf
 
-ByLabel = np.ndarray | dict[str, np.ndarray]
+type ByLabel = np.ndarray | dict[str, np.ndarray]
 
 
 def sampling_weights(labels: Mapping[str, np.ndarray], kept_rate: float) -> np.ndarray:

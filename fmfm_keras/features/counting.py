@@ -59,7 +59,7 @@ class TokenCounter:
             if _share_of_a_run(self._held[0]) >= 1:
                 self._runs.append(self._held.pop())
 
-    def pooled(self, team: Team) -> "TokenCounter":
+    def pooled(self, team: Team) -> TokenCounter:
         """With the counts of the other workers."""
         if team.count == 1:
             return self

@@ -80,9 +80,9 @@ class FieldEncoder:
         schema: Schema,
         source: Source,
         *,
-        previous: "FieldEncoder | None" = None,
+        previous: FieldEncoder | None = None,
         max_absent: int = defaults.MAX_ABSENT,
-    ) -> "FieldEncoder":
+    ) -> FieldEncoder:
         """Learn the vocabularies, bucket edges and counts in one streaming pass.
 
         Args:
@@ -105,11 +105,11 @@ class FieldEncoder:
         cls,
         schema: Schema,
         batches: Iterable[Batch],
-        previous: "FieldEncoder | None",
+        previous: FieldEncoder | None,
         max_absent: int,
         conventions: Conventions,
         team: Team = ALONE,
-    ) -> "FieldEncoder":
+    ) -> FieldEncoder:
         """`fit`, for batches that the schema has read with `conventions`. Each worker of a `team` has its own."""
         fitting = Fitting(schema, previous.vocabularies if previous else {}, conventions, max_absent, team)
         fitting.count(batches)
@@ -193,7 +193,7 @@ class FieldEncoder:
         encoder_files.write(Path(folder), self.schema, self.vocabularies, self.totals, self.conventions)
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str]) -> "FieldEncoder":
+    def load(cls, folder: str | os.PathLike[str]) -> FieldEncoder:
         return cls(*encoder_files.read(Path(folder)))
 
 
@@ -269,7 +269,7 @@ class FieldInputs(Abilities, keras.layers.Layer):
         return super().get_config() | own
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "FieldInputs":
+    def from_config(cls, config: Mapping[str, Any]) -> FieldInputs:
         options = dict(config)
         check_format(version := options.pop("format_version"), "The model")
         record = TrainingRecord(options.pop("training_seed"), options.pop("sampled_rate")) if version == 1 else None

@@ -42,7 +42,7 @@ class Totals:
     def mean(self, label: int) -> float:
         return self.clicks[label] / (self.weight * self.known_share(label) or 1.0)
 
-    def added_to(self, earlier: "Totals") -> "Totals":
+    def added_to(self, earlier: Totals) -> Totals:
         """With the faded rows of an earlier encoder, at today's click rates."""
         weight = self.weight + defaults.COUNT_DECAY * earlier.weight
         clicks = tuple(count * weight / self.weight for count in self.clicks)

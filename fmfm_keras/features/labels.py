@@ -11,7 +11,7 @@ import numpy as np
 from fmfm_keras.sources import labels, numbers
 from fmfm_keras.sources.cells import Column
 
-Class = str | int | float | bool
+type Class = str | int | float | bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +49,7 @@ class Label:
             raise ValueError(f"{self!r}: loss_weight must be a number above 0.")
 
     @classmethod
-    def of(cls, label: "str | Label | Mapping[str, Any]") -> "Label":
+    def of(cls, label: str | Label | Mapping[str, Any]) -> Label:
         """From a plain name, or from what `stored` gives."""
         if isinstance(label, str):
             return cls(label, may_be_missing=False)
@@ -76,7 +76,7 @@ class Label:
         classes = self.positive if isinstance(self.positive, tuple) else (self.positive,)
         return [str(value) for value in classes]
 
-    def means_the_same_as(self, other: "Label") -> bool:
+    def means_the_same_as(self, other: Label) -> bool:
         """Whether two models that predict these can be compared. One of them may have read 0 and 1 for the classes."""
         classes = [set(label.positive_classes) for label in (self, other) if label.positive is not None]
         is_same_column = (self.name, self.given, self.is_probability) == (other.name, other.given, other.is_probability)
@@ -113,7 +113,7 @@ class Label:
         return f"Label({', '.join([repr(self.name), *changed])})"
 
 
-Labels = str | Label | Sequence[str | Label]
+type Labels = str | Label | Sequence[str | Label]
 """What `label=` takes."""
 
 

@@ -49,7 +49,7 @@ class TrainingRecord:
         (folder / "record.json").write_text(json.dumps(stored), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> "TrainingRecord | None":
+    def load(cls, folder: Path) -> TrainingRecord | None:
         if not (folder / "record.json").exists():
             return None
         stored = json.loads((folder / "record.json").read_bytes())

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,6 @@ from fmfm_keras.sources.numbers import numbers
 from fmfm_keras.storing import FORMAT_VERSION, check_format, replacing
 from fmfm_keras.team import ALONE, Team
 
-Prediction = TypeVar("Prediction")
 """An array or a tensor."""
 
 
@@ -92,7 +91,7 @@ class Schema:
         overrides: Sequence[Field] = (),
         ignore: Sequence[str] = (),
         weight: str | None = None,
-    ) -> "Schema":
+    ) -> Schema:
         """Choose a kind for each column, from rows spread over the whole source.
 
         Args:
@@ -113,7 +112,7 @@ class Schema:
         overrides: Sequence[Field],
         ignore: Sequence[str],
         weight: str | None,
-    ) -> "Schema":
+    ) -> Schema:
         """`infer`, where each worker of a team has a part of the data."""
         # A history's item is a category, whatever it looks like.
         items = {field.attended_by for field in overrides} - {None, *(field.name for field in overrides)}
@@ -135,17 +134,17 @@ class Schema:
         return Request((*labels, *declared, *ignored, *([weight] if weight else [])), others=True, labels=labels)
 
     @classmethod
-    def criteo(cls) -> "Schema":
+    def criteo(cls) -> Schema:
         """Criteo's Kaggle `train.txt`, with the FmFM paper's preprocessing."""
         fields = presets.criteo()
         return cls(fields, "label", columns=["label", *(field.name for field in fields)])
 
     @classmethod
-    def avazu(cls) -> "Schema":
+    def avazu(cls) -> Schema:
         """Avazu's Kaggle `train.gz`, with the FmFM paper's preprocessing."""
         return cls(presets.avazu(), "click")
 
-    def override(self, *fields: Field, ignore: Sequence[str] = ()) -> "Schema":
+    def override(self, *fields: Field, ignore: Sequence[str] = ()) -> Schema:
         """A copy with `fields` in place of those of the same name, or added, and without those in `ignore`."""
         merged = {field.name: field for field in (*self.fields, *fields)}
         if unknown := [name for name in ignore if name not in merged]:
@@ -154,7 +153,7 @@ class Schema:
         kept = [field for name, field in merged.items() if name not in taken]
         return self.with_fields(kept)
 
-    def with_fields(self, fields: Sequence[Field]) -> "Schema":
+    def with_fields(self, fields: Sequence[Field]) -> Schema:
         label = self.targets[0] if isinstance(self.label, str) else self.targets
         return Schema(fields, label, self.weight, self.columns)
 
@@ -204,7 +203,7 @@ class Schema:
             for number, name in enumerate(self.labels)
         }
 
-    def with_joints(self, predictions: Mapping[str, Prediction]) -> dict[str, Prediction]:
+    def with_joints[Prediction](self, predictions: Mapping[str, Prediction]) -> dict[str, Prediction]:
         """From the prediction for each label."""
         joints = {name: math.prod(predictions[label] for label in chain) for name, chain in self.joints.items()}  # type: ignore[misc]
         return {**predictions, **joints}  # type: ignore[dict-item]
@@ -261,7 +260,7 @@ class Schema:
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Schema":
+    def from_dict(cls, stored: Mapping[str, Any]) -> Schema:
         check_format(stored.get("format_version"), "The schema")
         fields = [field_from_dict(field) for field in stored["fields"]]
         return cls(fields, stored["label"], stored.get("weight"), stored.get("columns"))
@@ -272,7 +271,7 @@ class Schema:
             partial.write_text(json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Schema":
+    def load(cls, path: str | os.PathLike[str]) -> Schema:
         return cls.from_dict(json.loads(Path(path).read_bytes()))
 
     def __eq__(self, other: object) -> bool:

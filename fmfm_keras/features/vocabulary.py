@@ -67,7 +67,7 @@ class Vocabulary:
         return {"has_tokens": self.tokens is not None, **self._scalars()}, table
 
     @classmethod
-    def from_arrow(cls, scalars: dict[str, Any], table: pa.RecordBatch) -> "Vocabulary":
+    def from_arrow(cls, scalars: dict[str, Any], table: pa.RecordBatch) -> Vocabulary:
         options: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in scalars.items()}
         tokens = table["token"][1:] if options.pop("has_tokens") else None
         return cls(table["count"].to_numpy(), tokens, **options)

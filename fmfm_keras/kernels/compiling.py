@@ -5,7 +5,7 @@ file, and after a change to this one, its cache in `__pycache__` must be deleted
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,15 +13,13 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _LINE = 16  # floats in a cache line
 
 # A NaN must still reach the loss, so the flags that assume there is none are left out.
 OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiled at its first call. Numba keeps the result beside the package, or else in the user's cache folder."""
     try:
         return numba.njit(cache=True, **OPTIONS)(function)
@@ -29,7 +27,7 @@ def kernel(function: Function) -> Function:
         return numba.njit(**OPTIONS)(function)
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that only kernels call."""
     return numba.njit(inline="always", **OPTIONS)(function)
 

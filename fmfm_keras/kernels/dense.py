@@ -1,7 +1,5 @@
 """A model without its tables: a graph that takes their gathered rows."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +16,7 @@ from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
-WithRows = Callable[[], contextlib.AbstractContextManager[None]]
+type WithRows = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class NotSeparable(Exception):

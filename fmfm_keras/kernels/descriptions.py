@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-Record = Any
+type Record = Any
 """One such row. Numba gives its fields as attributes."""
 
 READ = np.dtype(

@@ -27,7 +27,7 @@ class Items:
     vectors: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, table: pa.RecordBatch, layout: FieldLayout) -> "Items":
+    def of(cls, table: pa.RecordBatch, layout: FieldLayout) -> Items:
         """From encoded rows. The arrays are new, so a kernel may change them."""
         batch, numbers = len(table), [spec.number for spec in layout.singles]
         lists = {spec.number: [table.column(key) for key in list_keys(spec.number)] for spec in layout.lists}

@@ -4,22 +4,19 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from fmfm_keras.runtime import tf
-
-Result = TypeVar("Result")
 
 _NUMBERS_PER_THREAD = 60_000  # with fewer, waking a thread takes longer than it saves
 
 
 def thread_count() -> int:
     """As many as TensorFlow may use for one op."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return (
         tf.config.threading.get_intra_op_parallelism_threads()
         or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0))
-        or cores
+        or os.process_cpu_count()
+        or 1
     )
 
 
@@ -32,7 +29,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="fmfm_keras")
 
 
-def on_threads(count: int, work: Callable[[int], Result]) -> list[Result]:
+def on_threads[Result](count: int, work: Callable[[int], Result]) -> list[Result]:
     """`work(0)` to `work(count - 1)` at once. It returns only when all have ended, also after Ctrl-C."""
     others = [_pool().submit(work, number) for number in range(1, count)]
     try:
@@ -42,6 +39,6 @@ def on_threads(count: int, work: Callable[[int], Result]) -> list[Result]:
             other.exception()
 
 
-def on_ranges(length: int, count: int, work: Callable[[int, int], Result]) -> list[Result]:
+def on_ranges[Result](length: int, count: int, work: Callable[[int, int], Result]) -> list[Result]:
     """`work(first, last)` for `count` equal parts of `range(length)`."""
     return on_threads(count, lambda number: work(length * number // count, length * (number + 1) // count))

@@ -80,5 +80,5 @@ class WeightedFFMInteraction(FFMInteraction):
     def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
         return super().pair_scores(inputs, training) * self.kernel
 
-    def hand_weights_to(self, copy: "WeightedFFMInteraction", growth: Growth) -> None:
+    def hand_weights_to(self, copy: WeightedFFMInteraction, growth: Growth) -> None:
         hand_over_by_pair(self, copy, np.ones(len(copy.field_pairs), int))

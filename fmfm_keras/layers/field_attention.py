@@ -88,7 +88,7 @@ class FieldAttention(TermLayer, KernelLayer):
         """An added field attends to the others. If they attended to it, their softmax would change."""
         return self.get_config() | ({"attended": self.attended or len(self.dims)} if growth.added else {})
 
-    def hand_weights_to(self, copy: "FieldAttention", growth: Growth) -> None:
+    def hand_weights_to(self, copy: FieldAttention, growth: Growth) -> None:
         copy.set_weights([np.zeros_like(values) for values in copy.get_weights()])
         super().hand_weights_to(copy, growth)
 

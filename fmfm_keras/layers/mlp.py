@@ -85,7 +85,7 @@ class MLP(TermLayer, KernelLayer):
         weights.append(self.logit.kernel.numpy()[inputs])
         return self._copy_with(weights, units=[int(units.sum()) for units in used])
 
-    def hand_weights_to(self, copy: "MLP", growth: Growth) -> None:
+    def hand_weights_to(self, copy: MLP, growth: Growth) -> None:
         """Each of its inputs may have grown at its end, and more may follow them."""
         if not growth.added:
             return super().hand_weights_to(copy, growth)

@@ -135,7 +135,7 @@ class Poly2Interaction(PairLayer, KernelLayer):
         pairs = {"pairs": list(self.pairs or self.field_pairs)} if growth.added else {}
         return self.get_config() | {"growth": self._table.grown(growth).growth(), **pairs}
 
-    def hand_weights_to(self, copy: "Poly2Interaction", growth: Growth) -> None:
+    def hand_weights_to(self, copy: Poly2Interaction, growth: Growth) -> None:
         added = copy.kernel.shape[0] - self.kernel.shape[0]
         copy.kernel.assign(np.pad(self.kernel.numpy(), [(0, added), (0, 0)]))
         if copy.generations is not None:

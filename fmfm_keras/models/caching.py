@@ -24,7 +24,7 @@ class CachePlan:
     numbers: int
 
     @classmethod
-    def of(cls, structure: Structure, side: str) -> "CachePlan":
+    def of(cls, structure: Structure, side: str) -> CachePlan:
         """`side` is "flops" for the shortest vectors, as in the paper, or "memory" for the fewest numbers."""
         layout, dims = structure.embedding.layout, structure.embedding.dims
         sizes = [layout.sizes[spec.vocabulary] for spec in layout.fields]

@@ -29,7 +29,7 @@ class ClickModel(keras.Model):
         self.is_pruned_in_training = False
 
     @classmethod
-    def like(cls, model: keras.Model, inputs: Any, outputs: Any) -> "ClickModel":
+    def like(cls, model: keras.Model, inputs: Any, outputs: Any) -> ClickModel:
         """A model between these tensors, with the name and the options of `model`."""
         new = cls(inputs, outputs, name=model.name)
         new.is_pruned_in_training = getattr(model, "is_pruned_in_training", False)
@@ -100,7 +100,7 @@ class ClickModel(keras.Model):
         return super().get_config() | {"is_pruned_in_training": self.is_pruned_in_training}
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any], custom_objects: dict[str, Any] | None = None) -> "ClickModel":
+    def from_config(cls, config: Mapping[str, Any], custom_objects: dict[str, Any] | None = None) -> ClickModel:
         rest = dict(config)
         is_pruned_in_training = rest.pop("is_pruned_in_training")
         model = super().from_config(rest, custom_objects)

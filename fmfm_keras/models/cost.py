@@ -82,5 +82,5 @@ def _answers_to_its_schema(model: keras.Model) -> bool:
     try:
         encoder_of(model)
         return bool(by_label(model, model.output))
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         return False

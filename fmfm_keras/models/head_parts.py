@@ -21,7 +21,7 @@ INTERACTIONS = {
     "fmfm": layers.FieldMatrixInteraction,
 }
 
-NamedPairs = Sequence[tuple[str, str]]
+type NamedPairs = Sequence[tuple[str, str]]
 
 
 class HeadParts:

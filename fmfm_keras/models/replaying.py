@@ -1,7 +1,6 @@
 """Builds a model's graph again on other features, with other layers in the place of its own."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import keras
 
@@ -10,8 +9,6 @@ from fmfm_keras.layers._shared.abilities import Role, abilities_of
 from fmfm_keras.layers._shared.layout import Features
 from fmfm_keras.models.structure import identities
 from fmfm_keras.models.wiring import Outputs
-
-Structured = TypeVar("Structured", bound=Outputs)
 
 
 class Replay:
@@ -56,6 +53,6 @@ class Replay:
             whole_outputs[tuple(identities(layer.output))] = outputs = twin(inputs)
             self._tensors |= zip(identities(layer.output), keras.tree.flatten(outputs))
 
-    def twins_of(self, tensors: Structured) -> Structured:
+    def twins_of[Structured: Outputs](self, tensors: Structured) -> Structured:
         """The new graph's tensors for some of the original's, in the same structure."""
         return keras.tree.map_structure(lambda tensor: self._tensors[id(tensor)], tensors)

@@ -12,7 +12,7 @@ from fmfm_keras.layers._shared.head import Head
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.tensor import Tensor
 
-Outputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
+type Outputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]
 
 _END_WITH_A_SIGMOID = (
     "Its outputs are taken as probabilities, so end it with fk.layers.ClickProbability()([logit]), and compile it "

@@ -15,7 +15,7 @@ from fmfm_keras.scoring.predictors import AnyModel, Predictor, with_predictions
 from fmfm_keras.scoring.scored import Predictions, Scored, concatenated
 from fmfm_keras.sources import Source, Stored
 
-Differences = dict[str, dict[str, dict[str, float]]]
+type Differences = dict[str, dict[str, dict[str, float]]]
 """By label and measure, what `intervals.difference` gives."""
 
 _FEWEST_GROUPS = 10

@@ -22,14 +22,14 @@ class Estimate:
     influences: np.ndarray
 
     @classmethod
-    def of_ratio(cls, numerators: np.ndarray, denominators: np.ndarray) -> "Estimate":
+    def of_ratio(cls, numerators: np.ndarray, denominators: np.ndarray) -> Estimate:
         """Of the sum of the one over the sum of the other."""
         if not (total := denominators.sum()):
             return cls(math.nan, np.full(len(denominators), math.nan))
         value = float(numerators.sum() / total)
         return cls(value, (numerators - value * denominators) / total)
 
-    def in_groups(self, numbers: np.ndarray) -> "Estimate":
+    def in_groups(self, numbers: np.ndarray) -> Estimate:
         """Where only whole groups of rows are independent. `numbers` counts the groups from 0."""
         return Estimate(self.value, np.bincount(numbers, self.influences))
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +16,8 @@ from fmfm_keras.scoring.writing import as_written, checked_target, write_tables
 from fmfm_keras.sources import Batch, Source
 from fmfm_keras.sources.cells import Column
 
-Result = TypeVar("Result")
 
-
-def unwrapped(schema: Schema, results: dict[str, Result]) -> Result | dict[str, Result]:
+def unwrapped[Result](schema: Schema, results: dict[str, Result]) -> Result | dict[str, Result]:
     """The results by label, or the only one if the label was not given in a list."""
     return results[schema.label] if isinstance(schema.label, str) else results
 

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Protocol
 
 import keras
 import numpy as np
@@ -21,10 +21,8 @@ from fmfm_keras.scoring.scored import Predictions, predicted_batches
 from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.ahead import ahead
 
-AnyModel: TypeAlias = keras.Model | str | os.PathLike[str]
+type AnyModel = keras.Model | str | os.PathLike[str]
 """A Keras model, its file, or an export's folder."""
-
-Note = TypeVar("Note")
 
 
 class Predictor(Protocol):
@@ -62,7 +60,7 @@ def predictor_of(model: AnyModel, like: Schema | Labels | None = None) -> Predic
     return ModelPredictor(load_model(model))
 
 
-def with_predictions(
+def with_predictions[Note](
     predictor: Predictor, noted: Iterable[tuple[Batch, Note]], batch_size: int | None = None, warns: bool = True
 ) -> Iterator[tuple[Note, Predictions]]:
     """For each batch, what the caller has noted of it, and the predictions for its rows."""

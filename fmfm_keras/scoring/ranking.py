@@ -54,7 +54,7 @@ class _Ranking:
         tie_hits, sizes = np.bincount(self._ties, hits[self._order]), np.bincount(self._groups)
         expected, none_so_far = np.zeros(len(sizes)), np.ones(len(sizes))
         groups = np.arange(len(sizes))
-        for rank in range(min(k, sizes.max())):
+        for rank in range(min(k, int(sizes.max()))):
             groups = groups[sizes[groups] > rank]
             places = self._group_starts[groups] + rank
             ties = self._ties[places]

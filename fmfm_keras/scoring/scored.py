@@ -15,7 +15,7 @@ from fmfm_keras.models.wiring import check_wiring, numbers_per_example, require_
 from fmfm_keras.scoring.scorers import plain_scorer, scorer_on_kernels
 from fmfm_keras.team import Team
 
-Predictions = dict[str, np.ndarray]
+type Predictions = dict[str, np.ndarray]
 """A `(rows,)` for each label."""
 
 BATCH_SIZE = 2048
@@ -88,7 +88,7 @@ class Scored:
         tables: Iterable[pa.RecordBatch],
         batch_size: int | None = None,
         on_kernels: bool = False,
-    ) -> "Scored":
+    ) -> Scored:
         """For encoded rows. The arguments are those of `predicted_batches`."""
         schema = encoder_of(model).schema
         outputs, labels, weights = [], [], []
@@ -100,20 +100,20 @@ class Scored:
         all_weights = np.concatenate(weights or [np.zeros(0, np.float32)])
         return cls(schema, concatenated(outputs, schema.labels), concatenated(labels, schema.labels), all_weights)
 
-    def pooled(self, team: Team) -> "Scored":
+    def pooled(self, team: Team) -> Scored:
         """With the examples of the other workers."""
         predictions, labels = (
             {name: team.joined(own) for name, own in part.items()} for part in (self.predictions, self.labels)
         )
         return Scored(self.schema, predictions, labels, team.joined(self.weights))
 
-    def take(self, rows: np.ndarray) -> "Scored":
+    def take(self, rows: np.ndarray) -> Scored:
         predictions, labels = (
             {name: own[rows] for name, own in part.items()} for part in (self.predictions, self.labels)
         )
         return Scored(self.schema, predictions, labels, self.weights[rows])
 
-    def with_joints(self) -> "Scored":
+    def with_joints(self) -> Scored:
         """With a further label for each joint probability. It is 0 wherever one of its labels is."""
         labels = self.schema.with_joints(self.labels)
         for name, chain in self.schema.joints.items():

@@ -22,7 +22,7 @@ from fmfm_keras.models.wiring import by_label, predictions_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
-Scorer = Callable[[pa.RecordBatch], Sequence[np.ndarray]]
+type Scorer = Callable[[pa.RecordBatch], Sequence[np.ndarray]]
 """Gives the predictions of each label."""
 
 _whole_graphs: weakref.WeakKeyDictionary[keras.Model, Callable[[Features], list[Tensor]]] = weakref.WeakKeyDictionary()

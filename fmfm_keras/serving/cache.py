@@ -1,7 +1,5 @@
 """Scores a quadratic model from the FmFM paper's cache."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import replace
 

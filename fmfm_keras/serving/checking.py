@@ -37,7 +37,7 @@ class Trial:
     expected: np.ndarray
 
     @classmethod
-    def of(cls, model: keras.Model, context: Sequence[str]) -> "Trial":
+    def of(cls, model: keras.Model, context: Sequence[str]) -> Trial:
         encoder = encoder_of(model)
         rows = _sample_rows(encoder, context)
         clean = [column.combine_chunks() for column in rows.columns]
@@ -92,7 +92,7 @@ def _sample_rows(encoder: FieldEncoder, context: Sequence[str]) -> pa.Table:
 
 
 def _served_scores(
-    signatures: Mapping[str, "tf.types.experimental.ConcreteFunction"],
+    signatures: Mapping[str, tf.types.experimental.ConcreteFunction],
     encoder: FieldEncoder,
     rows: pa.Table,
     context: Sequence[str],

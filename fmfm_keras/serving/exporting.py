@@ -1,7 +1,5 @@
 """`export`: a model as a SavedModel that takes raw values."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

@@ -1,7 +1,5 @@
 """Scores a quadratic model with the context's share computed once."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fmfm_keras.models.structure import Structure

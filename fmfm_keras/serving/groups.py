@@ -1,7 +1,5 @@
 """The fields of a ranking in two groups, the context's and the candidates', each encoded and looked up once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +11,7 @@ from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
-Sides = list[list[int]]
+type Sides = list[list[int]]
 """The numbers of the fields whose embeddings follow from the context, from the candidate, and from both.
 
 The last are histories whose item is in the other group. A side with no fields is left out.

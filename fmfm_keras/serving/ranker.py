@@ -1,7 +1,5 @@
 """Keeps the best candidates for each context, block by block."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import keras

@@ -1,7 +1,5 @@
 """`recommend`: the best candidates for each context."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Sequence

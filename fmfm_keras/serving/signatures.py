@@ -1,12 +1,9 @@
 """The signatures of an export, and the names of their inputs."""
 
-from __future__ import annotations
-
 import itertools
 import keyword
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from fmfm_keras.features import Schema
 from fmfm_keras.features.kinds.encoded import Raw
@@ -17,7 +14,7 @@ from fmfm_keras.tensor import Tensor
 
 CLASSIFY, REGRESS = "classify", "regress"
 
-Signature: TypeAlias = "tf.types.experimental.ConcreteFunction"
+type Signature = tf.types.experimental.ConcreteFunction
 
 
 def safe_names(names: Sequence[str]) -> dict[str, str]:

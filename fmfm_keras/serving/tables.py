@@ -11,7 +11,7 @@ from fmfm_keras.tensor import Tensor
 
 QUANTIZATIONS = (None, "float16", "int8")
 
-RowReader = Callable[[Tensor], Tensor]
+type RowReader = Callable[[Tensor], Tensor]
 
 _NUMBERS_PER_SCALE = 32  # at least; so a table of narrow rows shrinks as much as one of wide rows
 

@@ -1,7 +1,5 @@
 """Requests that TF Serving replays before it takes traffic, so that the first real one is not slow."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -43,10 +43,10 @@ class Request:
     def folded(self) -> set[str]:
         return set(map(fold, self.names))
 
-    def with_more(self, columns: Sequence[str], conventions: Conventions) -> "Request":
+    def with_more(self, columns: Sequence[str], conventions: Conventions) -> Request:
         return replace(self, columns=tuple(dict.fromkeys((*self.columns, *columns))), conventions=conventions)
 
-    def all_optional(self) -> "Request":
+    def all_optional(self) -> Request:
         """For a sparse format, whose rows leave out the keys that they lack."""
         return replace(self, columns=(), optional=self.names)
 
@@ -136,13 +136,13 @@ class Batch:
     unnamed_width: int | None = None
     conventions: Conventions = field(default_factory=Conventions)
     findings: Findings = field(default_factory=Findings)
-    joined: Mapping[str, "Origin"] = field(default_factory=dict)
+    joined: Mapping[str, Origin] = field(default_factory=dict)
     clean: bool = False
 
     def __len__(self) -> int:
         return self.table.num_rows
 
-    def filter(self, keep: np.ndarray) -> "Batch":
+    def filter(self, keep: np.ndarray) -> Batch:
         rows, where = np.flatnonzero(keep), self.where
         return replace(self, table=self.table.take(rows), where=lambda row: where(int(rows[row])))
 

@@ -64,7 +64,7 @@ class Column:
     text_rows: np.ndarray | None = None
 
     @classmethod
-    def of(cls, batch: Batch, name: str) -> "Column":
+    def of(cls, batch: Batch, name: str) -> Column:
         array = batch.table.column(name)
         if origin := batch.joined.get(name):
             batch = replace(batch, decimal=origin.decimal)
@@ -90,14 +90,14 @@ class Column:
     def lengths(self) -> np.ndarray:
         return list_lengths(self.array)
 
-    def items(self) -> "Column":
+    def items(self) -> Column:
         if is_list(self.array.type.value_type):
             raise self.error(0, "lists of lists are not read. Flatten them, or leave the column out with ignore=.")
         return Column(
             self.array.flatten(), self.name, self.batch, np.repeat(np.arange(len(self.array)), self.lengths())
         )
 
-    def single(self) -> "Column":
+    def single(self) -> Column:
         """One value a row: a column of lists must have at most one item in each."""
         if not self.is_list:
             return self

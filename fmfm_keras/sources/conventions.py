@@ -46,12 +46,12 @@ class Conventions:
     def takes_text_as_written(self) -> bool:
         return self.version == 1
 
-    def learned_from(self, findings: Findings) -> "Conventions":
+    def learned_from(self, findings: Findings) -> Conventions:
         marks = dict.fromkeys(self.decimal_commas or (), ",") | findings.declared_marks | findings.decimal_marks
         commas = tuple(sorted(name for name, mark in marks.items() if mark == ","))
         return replace(self, decimal_commas=commas, width=findings.width or self.width)
 
-    def pooled(self, team: Team) -> "Conventions":
+    def pooled(self, team: Team) -> Conventions:
         """With what the other workers have learned from their files."""
         commas = {name for own in team.values(self.decimal_commas) for name in own or ()}
         return replace(

@@ -28,7 +28,7 @@ class Files:
 
     Args:
         path: A file, a folder, a glob or a URI such as `s3://bucket/day=*/*.parquet`.
-        format: "csv", "parquet", "jsonl", "tfrecord" or "libffm". By default the name tells.
+        format: "csv", "parquet", "orc", "feather", "avro", "jsonl", "tfrecord" or "libffm". By default the name tells.
         delimiter: Of a CSV file. Detected by default.
         columns: The names of the columns of a CSV file that has no header line.
         quoted: Whether the cells of a CSV file may be in quotes. False takes every quote as text. By default they

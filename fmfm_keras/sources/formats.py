@@ -4,15 +4,18 @@ import re
 from collections.abc import Callable, Iterable
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.sources import delimited, json_lines, libffm, parquet, tfrecord
+from fmfm_keras.sources import avro, columnar, delimited, json_lines, libffm, tfrecord
 from fmfm_keras.sources.batch import Batch, Request
 from fmfm_keras.sources.files import HEAD_BYTES, File
 
-Reader = Callable[[File, Request], Iterable[Batch]]
+type Reader = Callable[[File, Request], Iterable[Batch]]
 
 _READERS: dict[str, Reader] = {
     "csv": delimited.read,
-    "parquet": parquet.read,
+    "parquet": columnar.read_parquet,
+    "orc": columnar.read_orc,
+    "feather": columnar.read_feather,
+    "avro": avro.read,
     "jsonl": json_lines.read,
     "tfrecord": tfrecord.read,
     "libffm": libffm.read,
@@ -20,6 +23,9 @@ _READERS: dict[str, Reader] = {
 _BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    ".orc": "orc",
+    **dict.fromkeys((".feather", ".arrow", ".arrows", ".ipc"), "feather"),
+    ".avro": "avro",
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".tfrecord", ".tfrecords", ".tfr"), "tfrecord"),
     **dict.fromkeys((".ffm", ".libffm"), "libffm"),
@@ -30,6 +36,9 @@ _LABEL = rb"(?:\s*(?:[-+]?[\d.]+|#.*)[ \t]*\r?\n)*\s*"
 _VALUE = rb"[-+\d.eE]+"
 _BY_FIRST_BYTES = {
     "parquet": rb"PAR1",
+    "orc": rb"ORC[\x00-\x08\x0b-\x0c\x0e-\x1f]|ORC\n[\x00-\x1f]|ORC.\x00\x00",
+    "feather": rb"ARROW1|\xff{4}",
+    "avro": rb"Obj\x01",
     "jsonl": rb'(?:\xef\xbb\xbf)?\s*\{\s*["}]',
     "libffm": _LABEL + rb"(?:[-+]?[\d.]+\s+)?\d+:\d+:" + _VALUE + rb"(?:\s+\d+:\d+:|\s*\n|\s*$)",
     "tfrecord": rb"(?s).{3}\x00{5}.{4}\n",
@@ -42,9 +51,7 @@ _NOT_READ = {
     ),
     rb"[-+]?[\d.]+ [^|,;\t\n]*\|[^\s|]* +[^\s|]+(?: +[^\s|]|:|\s+\|\S|\r?\n)": f"Vowpal Wabbit text. {_TO_COLUMNS}",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": f"a workbook or an archive. {_TO_TABLE}",
-    rb"Obj\x01": "an Avro file. Read it with tensorflow-io, as examples/avro.py does.",
-    rb"ORC[\x00-\x1f]": f"an ORC file. {_TO_TABLE}",
-    rb"ARROW1": f"a Feather file. {_TO_TABLE}",
+    rb"FEA1": f"a Feather file of version 1. {_TO_TABLE}",
     rb"\x1f\x8b": "compressed with gzip. Give it a name that ends in .gz.",
 }
 

@@ -83,7 +83,7 @@ def _column(values: Any, name: str) -> pa.Array | pa.ChunkedArray:
         values = values[:, 0] if values.shape[1:] == (1,) else values.tolist()
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+    except pa.ArrowException, OverflowError:  # mixed types, or integers past 64 bits
         if any(map(nested.holds_objects, values)):
             raise _MixedObjects from None
         return pa.array([_text(value, name) for value in values], pa.string())

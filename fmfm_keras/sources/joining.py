@@ -14,7 +14,7 @@ from fmfm_keras.sources.reader import Combined, Source, name_of, read
 from fmfm_keras.sources.whole import read_whole
 
 
-def join(log: Source, table: Source, on: str | Sequence[str] | Mapping[str, str], *, prefix: str = "") -> "Join":
+def join(log: Source, table: Source, on: str | Sequence[str] | Mapping[str, str], *, prefix: str = "") -> Join:
     """A source with the rows of `log`, each with the columns of its row in `table`.
 
     The log is streamed, and the table is held in memory. Keys match as tokens do: the number 7 matches "7" and
@@ -42,7 +42,7 @@ class Join(Combined):
     keys: Mapping[str, str]
     prefix: str
 
-    def on_rows(self, rows: Source) -> "Join":
+    def on_rows(self, rows: Source) -> Join:
         return replace(self, rows=rows)
 
     def batches(self, request: Request) -> Iterator[Batch]:

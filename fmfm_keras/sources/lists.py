@@ -73,7 +73,7 @@ def _item_text(item: str) -> str:
         return item[1:-1]
     try:
         return json.loads(item) if item[0] == '"' else ast.literal_eval(item)
-    except (ValueError, SyntaxError):  # the backslash is part of the text
+    except ValueError, SyntaxError:  # the backslash is part of the text
         return item[1:-1]
 
 

@@ -23,11 +23,14 @@ from fmfm_keras.sources.conventions import Findings
 from fmfm_keras.sources.files import File, Files
 from fmfm_keras.sources.spool import Spool
 
-Source = Any
+type Source = Any
 """A path, a glob, `Files`, a frame, an Arrow table, a dict of arrays, a `tf.data.Dataset`, or a list of these."""
 
 # Arrow raises a plain OSError both for bytes that it cannot decode and for a read that fails.
-_DAMAGE = re.compile(r"(?i)inflate|compress|thrift|parquet|page|crc|checksum|corrupt|bz2|zstd|lz4|end of stream")
+_DAMAGE = re.compile(
+    r"(?i)inflate|compress|thrift|parquet|page|crc|checksum|corrupt|bz2|zstd|lz4|end of stream"
+    r"|postscript|footer|stripe|file size too small|expected to (?:be able to )?read"
+)
 
 
 class Stored:
@@ -55,7 +58,7 @@ class Combined:
     def batches(self, request: Request) -> Iterator[Batch]:
         raise NotImplementedError
 
-    def on_rows(self, rows: Source) -> "Combined":
+    def on_rows(self, rows: Source) -> Combined:
         """The same, for other rows."""
         raise NotImplementedError
 

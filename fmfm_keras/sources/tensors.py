@@ -1,7 +1,5 @@
 """A `tf.data.Dataset` of raw columns, and the ways between tensors and Arrow."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

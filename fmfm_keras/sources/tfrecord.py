@@ -1,7 +1,5 @@
 """TFRecords of `tf.Example`. Every feature arrives as a list; a field of one value takes its only item."""
 
-from __future__ import annotations
-
 import contextlib
 import tempfile
 from collections.abc import Iterable, Iterator

@@ -107,7 +107,7 @@ def _parse_one(value: str, format: str | None) -> str | None:
         first = dateutil.parser.parse(value, default=datetime.datetime(2001, 1, 1), tzinfos=_zone)
         second = dateutil.parser.parse(value, default=datetime.datetime(2002, 3, 2), dayfirst=day_first, tzinfos=_zone)
         return first.isoformat() if first == second else None
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 

@@ -78,6 +78,6 @@ def _as_floats(items: Column) -> np.ndarray:
         values = items.array.cast(pa.float32()).to_numpy(zero_copy_only=False)
         if not np.isinf(values).any():
             return values
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         pass
     return numbers.numbers(items)  # which is slower, but reads "null" and names the row of a fault

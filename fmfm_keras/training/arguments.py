@@ -1,7 +1,5 @@
 """`Arguments`: what `train` was asked for, checked before any data is read."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
@@ -20,7 +18,7 @@ from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.layers._shared.tensorflow_only import is_on_cpu
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.wiring import check_wiring
-from fmfm_keras.runtime import tf
+from fmfm_keras.runtime import Strategy, tf
 from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.scored import check_sampled_label
 from fmfm_keras.scoring.scorers import has_separable_tables
@@ -66,7 +64,7 @@ class Arguments:
     max_absent: int | None
     pretrained: Pretrained
     freeze: bool | Sequence[str]
-    strategy: tf.distribute.Strategy
+    strategy: Strategy
     team: Team
     seed: int
     verbose: bool

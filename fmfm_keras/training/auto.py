@@ -17,7 +17,7 @@ from fmfm_keras.training.recentring import recentre
 from fmfm_keras.training.running import Trained
 from fmfm_keras.training.validation import Monitor, Validation, mean_quality
 
-TrainOne = Callable[[Arguments], tuple[Trained, PreparedData]]
+type TrainOne = Callable[[Arguments], tuple[Trained, PreparedData]]
 
 
 class _StopLoser(keras.callbacks.Callback):

@@ -7,7 +7,7 @@ import keras
 from fmfm_keras.layers._shared.abilities import Abilities
 from fmfm_keras.layers._shared.walking import walk
 
-Logs = Mapping[str, float] | None
+type Logs = Mapping[str, float] | None
 
 __all__ = ["Prune"]
 

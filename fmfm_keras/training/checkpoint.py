@@ -31,7 +31,7 @@ from fmfm_keras.training.selection import Progress, Selection
 
 _ENCODER, _BEST = "checkpoint-encoder", "checkpoint-best.keras"
 
-State = dict[str, Any]
+type State = dict[str, Any]
 """What JSON holds of a checkpoint."""
 
 
@@ -60,7 +60,7 @@ class Checkpoint:
 
     @classmethod
     @contextlib.contextmanager
-    def locked(cls, path: str | os.PathLike[str], writes: bool) -> Iterator["Checkpoint"]:
+    def locked(cls, path: str | os.PathLike[str], writes: bool) -> Iterator[Checkpoint]:
         """Refuses at once if another run is using the folder. The lock ends with its process, however that ends."""
         folder = Path(path)
         folder.mkdir(parents=True, exist_ok=True)

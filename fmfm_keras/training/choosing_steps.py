@@ -1,7 +1,5 @@
 """Chooses the fastest way to take a model's steps that is right for it."""
 
-from __future__ import annotations
-
 import contextlib
 
 import keras

@@ -23,7 +23,7 @@ class Recipe(defaults.Recipe):
     """Its penalties and dropout. The start values and the learning rate are among the checkpoint's variables."""
 
     @classmethod
-    def like(cls, recipe: defaults.Recipe) -> "Recipe":
+    def like(cls, recipe: defaults.Recipe) -> Recipe:
         return cls(recipe.rows, recipe.fields, recipe.click_rate, dropout=round(0.4 - 0.32 * recipe.evidence, 2))
 
     @property

@@ -46,7 +46,7 @@ class SplitRule:
     @classmethod
     def fitting(
         cls, repeats: Repeats, seed: int, held_share: float, negative_rate: float, was_by_row: bool | None
-    ) -> "SplitRule":
+    ) -> SplitRule:
         """The rule that suits the way in which the rows repeat. `was_by_row` is of the starting model's run, if any."""
         if not held_share:
             return cls(seed, held_share, negative_rate, by_row=True)
@@ -110,7 +110,7 @@ class Split:
         known = repeated = 0
         for positions in map(self._positions, self._hashes()):
             positions = positions[positions < self._seen.complete_below]
-            known, repeated = known + len(positions), repeated + np.isin(positions, self._seen.positions).sum()
+            known, repeated = known + len(positions), repeated + int(np.isin(positions, self._seen.positions).sum())
         return self._team.total(repeated) > _OVERLAP * self._team.total(known)
 
     def _decisions(self) -> Iterator[tuple[Batch, np.ndarray, np.ndarray, np.ndarray]]:

@@ -13,7 +13,7 @@ from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.callbacks import Prune
 
-Identity = dict[str, object]
+type Identity = dict[str, object]
 
 # Keras numbers names as it goes, and moves its classes between modules.
 _NO_SETTINGS = ("name", "shared_object_id", "module", "registered_name", "build_config", "format_version")

@@ -1,7 +1,5 @@
 """A training step in two halves: compiled kernels for the tables, and the model's own layers for the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -180,7 +180,7 @@ class Loop:
         prepared = map(self.stepper.prepare, tables)
         if self.rows.team.count > 1:  # the workers exchange rows, which only the main thread may do
             return prepared
-        groups = iter(lambda: list(itertools.islice(prepared, _BATCHES_AHEAD)), [])
+        groups = itertools.batched(prepared, _BATCHES_AHEAD)
         return itertools.chain.from_iterable(ahead(groups))
 
     def _step(self, prepared: Any) -> dict[str, float]:

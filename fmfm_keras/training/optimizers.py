@@ -1,7 +1,5 @@
 """Optimizers that touch only the rows in the batch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

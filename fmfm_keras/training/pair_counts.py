@@ -23,7 +23,7 @@ class Examples:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, table: pa.RecordBatch, mean_weight: float) -> "Examples":
+    def of(cls, table: pa.RecordBatch, mean_weight: float) -> Examples:
         ids = np.ascontiguousarray(encoded.matrix_of(table["ids"], "int32").T)
         return cls(ids, table[encoded.label_key(0)].to_numpy(), encoded.weights_of(table) / np.float32(mean_weight))
 
@@ -41,25 +41,25 @@ class PairCounts:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, examples: Examples, pair: Pair) -> "PairCounts":
+    def of(cls, examples: Examples, pair: Pair) -> PairCounts:
         clicks = examples.clicks * examples.weights
         return cls._summed(examples.keys(pair), (clicks, examples.weights - clicks))
 
     @classmethod
-    def remembered(cls, combinations: Combinations, fading: float = 1.0) -> "PairCounts":
+    def remembered(cls, combinations: Combinations, fading: float = 1.0) -> PairCounts:
         first, second = combinations.ids.astype(np.int64).T
         return cls._summed(first << 32 | second, fading * combinations.counts.T)
 
     @classmethod
-    def _summed(cls, keys: np.ndarray, columns: Iterable[np.ndarray]) -> "PairCounts":
+    def _summed(cls, keys: np.ndarray, columns: Iterable[np.ndarray]) -> PairCounts:
         distinct, places = np.unique(keys, return_inverse=True)
         counts = np.stack([np.bincount(places, column, len(distinct)) for column in columns], axis=1)
         return cls(distinct[distinct > 0], counts[distinct > 0].astype(np.float32))
 
-    def __add__(self, other: "PairCounts") -> "PairCounts":
+    def __add__(self, other: PairCounts) -> PairCounts:
         return self._summed(np.concatenate([self.keys, other.keys]), np.concatenate([self.counts, other.counts]).T)
 
-    def most_frequent(self, count: int) -> "PairCounts":
+    def most_frequent(self, count: int) -> PairCounts:
         if len(self.keys) <= count:
             return self
         kept = np.sort(np.argpartition(-self.counts.sum(axis=1), count)[:count])

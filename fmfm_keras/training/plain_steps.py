@@ -1,7 +1,5 @@
 """A training step as one graph, on one device or on all the replicas of a strategy."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -29,7 +29,7 @@ class TokenVectors:
     vectors: np.ndarray
 
     @classmethod
-    def read(cls, source: Source) -> "TokenVectors":
+    def read(cls, source: Source) -> TokenVectors:
         tokens, matrices, size = [], [], 0
         for batch in sources.not_empty(sources.read(source, Request(("token", "vector"))), source):
             column = Column.of(batch, "vector")
@@ -55,7 +55,7 @@ class TokenVectors:
         return hashlib.sha256("\n".join(self.tokens.to_pylist()).encode() + self.vectors.tobytes()).hexdigest()
 
 
-Pretrained = Mapping[str, TokenVectors]
+type Pretrained = Mapping[str, TokenVectors]
 """By the name of a field."""
 
 

@@ -30,7 +30,7 @@ _SEED = 512_774_209  # not a common one, with which the data may have been drawn
 _BEYOND_CHANCE = 20.0  # of the summed log loss. A useless pair gains so much once in twenty million times.
 _LEAST_NEWS = 0.8  # of the share of validation rows that should be the first of their kind
 
-Counts = dict[Pair, PairCounts]
+type Counts = dict[Pair, PairCounts]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Judge:
     well_known: list[np.ndarray]
 
     @classmethod
-    def of(cls, model: keras.Model, valid: RowStore, kept_rate: float, on_kernels: bool) -> "Judge":
+    def of(cls, model: keras.Model, valid: RowStore, kept_rate: float, on_kernels: bool) -> Judge:
         random, share = np.random.default_rng(_SEED), _VALID_ROWS / valid.rows
         sample = (chunk.filter(random.random(len(chunk)) < share) for chunk in valid.chunks())
         table = pa.concat_batches(list(valid.team.pooled(sample)))

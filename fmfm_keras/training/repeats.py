@@ -52,12 +52,12 @@ class _Tally:
     clicks: np.ndarray
 
     @classmethod
-    def of(cls, hashes: np.ndarray, sizes: np.ndarray, clicks: np.ndarray) -> "_Tally":
+    def of(cls, hashes: np.ndarray, sizes: np.ndarray, clicks: np.ndarray) -> _Tally:
         distinct, places = np.unique(hashes, return_inverse=True)
         return cls(distinct, *(np.bincount(places, part, len(distinct)) for part in (sizes, clicks)))
 
     @classmethod
-    def joined(cls, tallies: Iterable["_Tally"], team: Team) -> "_Tally":
+    def joined(cls, tallies: Iterable[_Tally], team: Team) -> _Tally:
         """Of all workers."""
         nothing = (np.zeros(0, np.uint64), np.zeros(0), np.zeros(0))
         columns = zip(nothing, *((part.hashes, part.sizes, part.clicks) for part in tallies))

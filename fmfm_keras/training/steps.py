@@ -1,7 +1,5 @@
 """`Stepper`: what the loop asks of each way to take a training step."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import keras

@@ -1,7 +1,5 @@
 """The kernels' training step, on several workers with CPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import keras

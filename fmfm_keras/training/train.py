@@ -1,7 +1,5 @@
 """`train`: from a source to a trained model."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +12,7 @@ from fmfm_keras import runtime
 from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.labels import Labels
 from fmfm_keras.models.loading import load_model
-from fmfm_keras.runtime import tf
+from fmfm_keras.runtime import Strategy, tf
 from fmfm_keras.sources import Source
 from fmfm_keras.team import Team
 from fmfm_keras.training.arguments import AUTO, Arguments
@@ -52,7 +50,7 @@ def train(
     pretrained: Mapping[str, Source] | None = None,
     freeze: bool | Sequence[str] = False,
     checkpoint_dir: str | os.PathLike[str] | None = None,
-    strategy: tf.distribute.Strategy | None = None,
+    strategy: Strategy | None = None,
     seed: int = 0,
     verbose: bool = True,
     **options: Any,

@@ -20,7 +20,7 @@ class Monitor:
     goes_by_loss: bool
 
     @classmethod
-    def of(cls, name: str, labels: Sequence[Label]) -> "Monitor":
+    def of(cls, name: str, labels: Sequence[Label]) -> Monitor:
         choices = {label.name: cls((label,), False) for label in labels}
         for measure, by_loss in _GOES_BY_LOSS.items():
             choices |= {f"{label.name}_{measure}": cls((label,), by_loss) for label in labels}
@@ -50,7 +50,7 @@ class Validation:
     score: float
 
     @classmethod
-    def of(cls, scored: Scored, encoder: FieldEncoder, monitor_name: str, kept_rate: float) -> "Validation":
+    def of(cls, scored: Scored, encoder: FieldEncoder, monitor_name: str, kept_rate: float) -> Validation:
         labels = encoder.schema.targets
         monitor = Monitor.of(monitor_name, labels)
         all_weight = scored.row_weights(kept_rate).sum()

@@ -24,7 +24,7 @@ _CANNOT_ADD = (
     "features or all the embeddings, as those of the builders do. Train a new model, with pretrained= for its tables."
 )
 
-CopyLayer = Callable[[keras.layers.Layer], keras.layers.Layer]
+type CopyLayer = Callable[[keras.layers.Layer], keras.layers.Layer]
 
 
 def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:

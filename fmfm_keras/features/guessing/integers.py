@@ -23,7 +23,7 @@ class Integers:
     clicks: np.ndarray
 
     @classmethod
-    def of(cls, profile: Profile) -> "Integers":
+    def of(cls, profile: Profile) -> Integers:
         values = pc.utf8_ltrim(profile.values, "+").cast(pa.float64()).to_numpy()
         order = np.argsort(values)
         return cls(values[order], profile.counts[order], profile.clicks[order])
@@ -55,7 +55,7 @@ class Integers:
             return False
         return self._are_round() or self._thin_out() or self._without_usual()._order_tells_the_label()
 
-    def _without_usual(self) -> "Integers":
+    def _without_usual(self) -> Integers:
         """A value that most rows have, such as 0 for "never", says nothing of how the others behave."""
         kept = self.counts < self.counts.sum() / 2
         return Integers(self.values[kept], self.counts[kept], self.clicks[kept])

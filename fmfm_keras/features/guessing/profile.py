@@ -37,7 +37,7 @@ class Profile:
     clicks: np.ndarray
 
     @classmethod
-    def of(cls, parts: Sequence[Column], labels: np.ndarray) -> "Profile":
+    def of(cls, parts: Sequence[Column], labels: np.ndarray) -> Profile:
         """`labels` has one for each row of the parts."""
         lists = [part for part in parts if part.is_list]
         texts = [cells.as_text(part.items() if part.is_list else part).dictionary_decode() for part in parts]
@@ -52,7 +52,7 @@ class Profile:
     def matching(self, pattern: str) -> np.ndarray:
         return matching(self.values, pattern)
 
-    def where(self, keep: np.ndarray) -> "Profile":
+    def where(self, keep: np.ndarray) -> Profile:
         return replace(self, values=self.values.filter(keep), counts=self.counts[keep], clicks=self.clicks[keep])
 
     def spread(self, most: int) -> pa.Array:
@@ -65,7 +65,7 @@ class Profile:
         are_few = some.sum() <= min(_ODD_VALUES, np.sum(~some))  # beside zeros alone, a few amounts are the column
         return total >= _FEWEST_ROWS and are_few and rows <= max(1, _ODD_SHARE * total)
 
-    def without_odd_values(self) -> "Profile":
+    def without_odd_values(self) -> Profile:
         """So that one odd cell does not change the kind. Reading reports it later, with its line."""
         keep, unsorted = np.ones(len(self.values), bool), np.ones(len(self.values), bool)
         for shape in _SHAPES:

@@ -29,7 +29,7 @@ def guess_vector(name: str, parts: Sequence[Column]) -> tuple[Vector, str] | Non
         items = lists.flatten()
         items = pc.if_else(numbers.is_missing(items), None, items) if items.type == pa.string() else items
         values = items.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
     values = values[np.isfinite(values) & (values != 0)]
     lengths = cells.list_lengths(lists)

@@ -22,7 +22,7 @@ from fmfm_keras.sources.tensors import to_tensor
 from fmfm_keras.team import Team
 from fmfm_keras.tensor import Tensor
 
-_KINDS: dict[str, type["Field"]] = {}
+_KINDS: dict[str, type[Field]] = {}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fmfm_keras.tensor import Tensor
 
-Raw = Mapping[str, Tensor]
+type Raw = Mapping[str, Tensor]
 """A `[batch]` tensor of raw values for each column. A vector's is `[batch, size]`."""
 
 

@@ -15,7 +15,7 @@ from fmfm_keras.tensor import Tensor
 
 IS_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
-Backward = Callable[[Tensor], Sequence[Tensor | None]]
+type Backward = Callable[[Tensor], Sequence[Tensor | None]]
 """From the gradient of a function's result to the gradients of its arguments."""
 
 

@@ -1,7 +1,7 @@
 """What the layers share: the input convention, and a kernel's options."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -13,14 +13,14 @@ from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers._shared.scopes import known_join
 from fmfm_keras.tensor import Tensor
 
-Shape = Sequence[Any]
+type Shape = Sequence[Any]
 """What Keras passes to `build`: the shape of one tensor, or a list of shapes."""
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 
-Initializer: TypeAlias = str | keras.initializers.Initializer | Config | None
-Regularizer: TypeAlias = str | keras.regularizers.Regularizer | Config | None
-Constraint: TypeAlias = str | keras.constraints.Constraint | Config | None
+type Initializer = str | keras.initializers.Initializer | Config | None
+type Regularizer = str | keras.regularizers.Regularizer | Config | None
+type Constraint = str | keras.constraints.Constraint | Config | None
 
 
 def is_list_of_shapes(input_shape: Shape) -> bool:

@@ -36,10 +36,10 @@ class Side:
     generations: Tensor | None = None
     unknown_hashes: Tensor | None = None
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Side":
+    def map(self, change: Callable[[Tensor], Tensor]) -> Side:
         return replace(self, **{name: change(part) for name, part in vars(self).items() if part is not None})
 
-    def times(self, other: "Side") -> Tensor | None:
+    def times(self, other: Side) -> Tensor | None:
         if self.values is None or other.values is None:
             return other.values if self.values is None else self.values
         return self.values * other.values
@@ -49,7 +49,7 @@ class Side:
         return ops.where(ops.greater(self.generations, generation), self.unknown_hashes, self.hashes)
 
     @classmethod
-    def joined(cls, sides: Sequence["Side"]) -> "Side":
+    def joined(cls, sides: Sequence[Side]) -> Side:
         if any(side.values is not None for side in sides):
             dtype = next(side.values.dtype for side in sides if side.values is not None)
             sides = [replace(s, values=ops.ones_like(s.hashes, dtype)) if s.values is None else s for s in sides]
@@ -115,7 +115,7 @@ class CrossTable:
             {"added": list(self.added), "starts": list(self.starts), "features": self.features} if self.added else None
         )
 
-    def grown(self, growth: Growth) -> "CrossTable":
+    def grown(self, growth: Growth) -> CrossTable:
         """With one more part, as large a share of the table as the new tokens are of all."""
         new_tokens, sizes = sum(int(np.sum(ids[1:] == 0)) for ids in growth.old_ids), growth.new.sizes
         if not new_tokens and (not self.has_grown or growth.new == growth.old):

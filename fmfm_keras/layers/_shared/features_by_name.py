@@ -31,7 +31,7 @@ class FeaturesByName(Abilities, keras.layers.Layer):
         self.vectors = dict(vectors or {})
 
     @classmethod
-    def of(cls, layout: FieldLayout) -> "FeaturesByName":
+    def of(cls, layout: FieldLayout) -> FeaturesByName:
         fields = [(spec.name, spec.listed, spec.valued) for spec in layout.fields]
         return cls(fields, {spec.name: spec.vector_size for spec in layout.vectors}, name="fields_by_name")
 

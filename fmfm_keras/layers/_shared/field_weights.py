@@ -11,7 +11,7 @@ from fmfm_keras.layers._shared.layout import Features, FieldLayout, FieldSpec, l
 from fmfm_keras.layers.target_attention import TargetAttention
 from fmfm_keras.tensor import Tensor
 
-FieldRows = dict[int, Tensor]
+type FieldRows = dict[int, Tensor]
 """By a field's number, its `(batch, width)` row. A list that is not pooled has `(batch, longest, width)`."""
 
 
@@ -88,7 +88,7 @@ class FieldWeights(keras.layers.Layer):
         attention = self.attentions[self.layout.histories.index(spec)]
         return attention([target, items, mask]) * self.gain_of(spec)
 
-    def take_over(self, old: "FieldWeights | None", silences_added: bool) -> None:
+    def take_over(self, old: FieldWeights | None, silences_added: bool) -> None:
         """The weights of the fields that `old` has. Those of the others may be zeroed, so that they add nothing."""
         for spec in self.layout.vectors:
             projection = self.projection_of(spec)
@@ -104,7 +104,7 @@ class FieldWeights(keras.layers.Layer):
                 for weight, twin in zip(former.weights, attention.weights, strict=True):
                     copy_into_corner(weight, twin)
 
-    def take_projected(self, large: "FieldWeights", axes: Sequence[np.ndarray]) -> None:
+    def take_projected(self, large: FieldWeights, axes: Sequence[np.ndarray]) -> None:
         """The weights of `large`, for rows that were projected on each vocabulary's `(width, kept)` axes."""
         for spec in self.layout.vectors:
             self.projection_of(spec).assign(large.projection_of(spec).numpy() @ axes[spec.vocabulary])

@@ -9,7 +9,7 @@ import numpy as np
 
 from fmfm_keras.tensor import Tensor
 
-Features = dict[str, Tensor]
+type Features = dict[str, Tensor]
 """A batch as the model sees it.
 
 `ids` is int32 `(batch, fields)` for the single-valued fields, each counting from its own 0. Where one of those
@@ -85,7 +85,7 @@ class FieldLayout:
     rows: float = field(default=0.0, compare=False)
 
     @classmethod
-    def of(cls, fields: "Fields") -> "FieldLayout":
+    def of(cls, fields: Fields) -> FieldLayout:
         """From an encoder, a layout, its config, or a list of vocabulary sizes."""
         fields = getattr(fields, "layout", fields)
         if isinstance(fields, FieldLayout):
@@ -105,7 +105,7 @@ class FieldLayout:
     def get_config(self) -> dict[str, Any]:
         return {"fields": [spec.get_config() for spec in self.fields], "sizes": list(self.sizes)}
 
-    def select(self, numbers: Sequence[int]) -> "FieldLayout":
+    def select(self, numbers: Sequence[int]) -> FieldLayout:
         """The layout of features that hold only some fields."""
         return replace(self, fields=tuple(spec for spec in self.fields if spec.number in numbers))
 
@@ -148,5 +148,5 @@ class HasLayout(Protocol):
     layout: FieldLayout
 
 
-Fields = HasLayout | FieldLayout | Sequence[int] | dict[str, Any]
+type Fields = HasLayout | FieldLayout | Sequence[int] | dict[str, Any]
 """What a table layer is built on: an encoder, a layout or its config, or each field's number of ids."""

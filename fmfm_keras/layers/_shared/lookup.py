@@ -11,10 +11,10 @@ from fmfm_keras.layers._shared.layout import Features, FieldLayout, FieldSpec, l
 from fmfm_keras.layers._shared.tensorflow_only.packed_lists import PackedLists, column_lists
 from fmfm_keras.tensor import Tensor
 
-Embeddings = Tensor | list[Tensor]
+type Embeddings = Tensor | list[Tensor]
 """`(batch, fields, dim)`, or a list with a `(batch, dim_f)` or `(batch, 1, dim_f)` for each field."""
 
-Read = Callable[[int, Tensor], Tensor]
+type Read = Callable[[int, Tensor], Tensor]
 """From a width and some places, to the rows at those places in the table of that width."""
 
 

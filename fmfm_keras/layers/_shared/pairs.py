@@ -16,7 +16,7 @@ from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers._shared.scopes import Substitute, substitute_for
 from fmfm_keras.tensor import Tensor
 
-Pair = tuple[int, int]
+type Pair = tuple[int, int]
 
 
 class PairLayer(Abilities, keras.layers.Layer):
@@ -34,7 +34,7 @@ class PairLayer(Abilities, keras.layers.Layer):
         super().__init__(**kwargs)
         try:
             self.pairs = None if pairs is None else UserList((int(f), int(g)) for f, g in pairs)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError(
                 f"{type(self).__name__} reads its shapes from its input, and pairs takes pairs of field numbers, "
                 f"got {pairs!r}. Write {type(self).__name__}() or pairs=[(0, 1), (0, 2)]."
@@ -183,7 +183,7 @@ class PairKernelLayer(BilinearInteraction, KernelLayer):
         sizes, squares = self.pair_sizes(), np.square(self.kernel.numpy().ravel(), dtype=np.float64)
         return np.add.reduceat(squares, np.cumsum(sizes) - sizes) / sizes
 
-    def hand_weights_to(self, copy: "PairKernelLayer", growth: Growth) -> None:
+    def hand_weights_to(self, copy: PairKernelLayer, growth: Growth) -> None:
         if not growth.added:
             return super().hand_weights_to(copy, growth)
         hand_over_by_pair(self, copy, copy.pair_sizes())

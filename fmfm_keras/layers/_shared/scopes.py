@@ -3,15 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 
 from fmfm_keras.tensor import Tensor
 
-T = TypeVar("T")
-
-Substitute = Callable[[Any], Any]
+type Substitute = Callable[[Any], Any]
 """Takes a layer's input, and gives its output."""
 
 _substitutes: ContextVar[Mapping[int, Substitute] | None] = ContextVar("substitutes", default=None)
@@ -20,7 +18,7 @@ _penalty_factor: ContextVar[Tensor | float] = ContextVar("penalty_factor", defau
 
 
 @contextlib.contextmanager
-def _holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+def _holding[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield

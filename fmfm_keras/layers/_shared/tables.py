@@ -19,7 +19,7 @@ from fmfm_keras.layers._shared.scopes import Substitute, note_join, penalty_fact
 from fmfm_keras.layers._shared.walking import sublayers
 from fmfm_keras.tensor import Tensor
 
-Dims = int | Sequence[int] | Mapping[str, int]
+type Dims = int | Sequence[int] | Mapping[str, int]
 
 _CHUNK_ROWS = 1 << 15
 _COPIES_IN_TRAINING = 3  # the table, and Adam's two moments
@@ -320,7 +320,7 @@ class TableLayer(Abilities, keras.layers.Layer):
         config = self.get_config() | {"fields": growth.new, "l2": l2}
         return config | ({"embedding_dim": dims} if len(set(dims)) > 1 else {})
 
-    def hand_weights_to(self, copy: "TableLayer", growth: Growth) -> None:
+    def hand_weights_to(self, copy: TableLayer, growth: Growth) -> None:
         if self.layout != growth.old:
             return super().hand_weights_to(copy, growth)
         copy.set_rows(self._grown_rows(copy, growth))
@@ -332,7 +332,7 @@ class TableLayer(Abilities, keras.layers.Layer):
         elif copy.field_weights:
             copy.field_weights.take_over(self.field_weights, silences_added=self.widths[0] == copy.widths[0])
 
-    def _grown_rows(self, copy: "TableLayer", growth: Growth) -> list[np.ndarray]:
+    def _grown_rows(self, copy: TableLayer, growth: Growth) -> list[np.ndarray]:
         """An added field's rows are zeros, so that it adds nothing to any term."""
         kept = [rows[ids] for rows, ids in zip(self.get_rows(), growth.old_ids)]
         added = list(zip(copy.layout.sizes, copy.lookup.widths))[len(kept) :]

@@ -1,11 +1,9 @@
 """The one walk over a model's layers."""
 
 from collections.abc import Iterator, Mapping
-from typing import TypeVar, overload
+from typing import overload
 
 import keras
-
-LayerType = TypeVar("LayerType")
 
 
 def sublayers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
@@ -29,7 +27,7 @@ def _layers_in(value: object) -> Iterator[keras.layers.Layer]:
 @overload
 def walk(model: keras.layers.Layer) -> list[keras.layers.Layer]: ...
 @overload
-def walk(model: keras.layers.Layer, kind: type[LayerType]) -> list[LayerType]: ...
+def walk[LayerType](model: keras.layers.Layer, kind: type[LayerType]) -> list[LayerType]: ...
 def walk(model: keras.layers.Layer, kind: type = keras.layers.Layer) -> list[keras.layers.Layer]:
     """Every layer of some kind within `model`, at any depth, each once."""
     found: dict[int, keras.layers.Layer] = {}

@@ -5,15 +5,13 @@ A piece is here only if it makes `fit` on a CPU over 20% faster; `python -m benc
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
 
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
-
-Result = TypeVar("Result")
 
 SHORTCUTS = {"packed lists", "fused noise", "fused update"}
 """Those in use. The benchmark and the tests take them out one by one."""
@@ -43,7 +41,7 @@ def _has_xla() -> bool:
     return True
 
 
-def as_graph(function: Callable[..., Result], fused: bool = False) -> Callable[..., Result]:
+def as_graph[Result](function: Callable[..., Result], fused: bool = False) -> Callable[..., Result]:
     """`function` as a graph of its own, which is traced once for each shape. XLA compiles a `fused` one."""
 
     @functools.cache

@@ -6,8 +6,8 @@ from fmfm_keras.layers._shared.tensorflow_only import as_graph
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
-Tensors = Sequence[Tensor]
-RowWeights = tuple[Tensor, Tensor]
+type Tensors = Sequence[Tensor]
+type RowWeights = tuple[Tensor, Tensor]
 """A vector of weights for the penalty, and the place in it of each row."""
 
 _STRIDE = 0x9E3779B1

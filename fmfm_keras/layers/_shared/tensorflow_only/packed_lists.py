@@ -25,7 +25,7 @@ class PackedLists:
     lists: int
 
     @classmethod
-    def of(cls, values: Tensor, column_lists: Tensor, lists: int, filled: bool) -> "PackedLists":
+    def of(cls, values: Tensor, column_lists: Tensor, lists: int, filled: bool) -> PackedLists:
         """`column_lists` is the list that each column of `values` belongs to."""
         cells, is_item = tf.cast(tf.where(tf.reshape(values != 0, [-1]))[:, 0], tf.int32), None
         if filled:

@@ -1,7 +1,5 @@
 """Adam on the rows of a table that a sparse gradient names. Only TensorFlow has such gradients."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import keras
@@ -14,7 +12,7 @@ _SMALL_TABLE = 1 << 15  # numbers; updating so few costs less than compiling the
 _CHUNK = 1 << 15  # numbers that go through all of Adam's passes together, so that they stay in the cache
 _NOWHERE = 2**31 - 1  # XLA drops writes past the end
 
-AdamStep = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
+type AdamStep = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 """From some rows' gradients, their two moments and the step size, to the new moments and the rows' change."""
 
 
