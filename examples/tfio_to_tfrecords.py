@@ -14,29 +14,37 @@ The package reads Avro by itself too. To hand over any other dataset of tensorfl
 """
 
 import json
+import math
 import sys
 
 import fastavro
 import tensorflow as tf
 import tensorflow_io as tfio
 
-DTYPES = {"string": tf.string, "int": tf.int32, "long": tf.int64, "float": tf.float32, "double": tf.float64}
+# For each Avro type, its tensor type and the value that stands for null.
+TYPES = {
+    "string": (tf.string, b""),
+    "int": (tf.int32, -(2**31)),
+    "long": (tf.int64, -(2**63)),
+    "float": (tf.float32, math.nan),
+    "double": (tf.float64, math.nan),
+}
 
 
-def dtype_of(field):
+def column_of(field):
     """Of a field of one of the types above, which may also be null."""
     members = field["type"] if isinstance(field["type"], list) else [field["type"]]
     names = [str(member) for member in members if member != "null"]
-    if len(names) != 1 or names[0] not in DTYPES:
-        sys.exit(f"The field {field['name']} is a {field['type']}. This script reads {', '.join(DTYPES)}.")
-    return DTYPES[names[0]]
+    if len(names) != 1 or names[0] not in TYPES:
+        sys.exit(f"The field {field['name']} is a {field['type']}. This script reads {', '.join(TYPES)}.")
+    return tf.io.FixedLenFeature([], *TYPES[names[0]])
 
 
 def read(path):
-    """Batches of sparse columns, in which a null is a row with no value."""
+    """A dataset of batches, each a dict of columns."""
     with open(path, "rb") as file:
         schema = fastavro.reader(file).metadata["avro.schema"]
-    columns = {field["name"]: tf.io.VarLenFeature(dtype_of(field)) for field in json.loads(schema)["fields"]}
+    columns = {field["name"]: column_of(field) for field in json.loads(schema)["fields"]}
     return tfio.experimental.columnar.make_avro_record_dataset(
         [path], features=columns, reader_schema=schema, batch_size=4096, num_epochs=1, shuffle=False
     )
@@ -51,11 +59,11 @@ def feature_of(value):
 
 
 def examples_of(batch):
-    rows = [{} for _ in range(max(int(column.dense_shape[0]) for column in batch.values()))]
-    for name, column in batch.items():
-        for row, value in zip(column.indices[:, 0].numpy(), column.values.numpy().tolist()):
-            rows[row][name] = feature_of(value)
-    return [tf.train.Example(features={"feature": row}) for row in rows]
+    """A null becomes an absent feature, or stays NaN. Both are missing values."""
+    nulls = dict(TYPES.values())
+    for values in zip(*(column.numpy().tolist() for column in batch.values())):
+        row = {name: value for name, value in zip(batch, values) if value != nulls[batch[name].dtype]}
+        yield tf.train.Example(features={"feature": {name: feature_of(value) for name, value in row.items()}})
 
 
 if __name__ == "__main__":

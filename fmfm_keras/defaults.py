@@ -43,6 +43,7 @@ MAX_HOLDOUT_ROWS = 500_000
 ROWS_BETWEEN_CHECKS = 2_000_000
 MOST_CHECKS = 4  # in an epoch, so that no run stops before it has seen all rows
 CHECKPOINT_SECONDS = 30.0
+LATEST_SHARE = 0.5  # of each batch of that pass; the rest are earlier rows
 LATEST_RATE = 0.5  # of the learning rate, at the start of the last pass, over the rows that validated
 
 # model="auto"
@@ -61,6 +62,7 @@ LEAST_MEMORY_GAIN = 0.003  # of the log loss, for each pair
 GATE_TOLERANCE = 0.001  # of the AUC, or as a share of the loss; on millions of rows two seeds differ clearly by less
 COUNT_DECAY = 0.7  # what a day's counts weigh on the next day
 MAX_ABSENT = 1_000_000
+UNVALIDATED_EPOCHS = 2  # where too few rows are new to the model to validate on
 FINE_TUNE_EPOCHS = 5
 FINE_TUNE_RATE = 0.3  # of the learning rate
 

@@ -10,7 +10,7 @@ from pathlib import Path
 UNFINISHED = ".unfinished-"
 """How the name of a file or folder begins until it is whole."""
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of all that the package stores: schemas, encoders, models and checkpoints."""
 
 

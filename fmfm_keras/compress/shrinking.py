@@ -41,7 +41,8 @@ def shrink(
     Args:
         model: A trained `fm`, `fwfm`, `fvfm` or `fmfm`, or its file.
         source: The data that it was trained on, down-sampled as it was then unless `sampled_rate` says otherwise.
-        valid: The validation data that it was trained with, if any. Else the same rows are held out as then.
+        valid: The validation data that it was trained with, if any. Else it validates on the rows that it has not
+            learned, and on none if there are too few.
         variance: The share of each field's variance to keep.
         method: "project" weighs each embedding by its count, projects the model and fine-tunes it briefly.
             "paper" weighs all alike and trains again from the start.
@@ -58,7 +59,7 @@ def shrink(
     record = holder_of(model).record
     earlier = record or TrainingRecord()
     options = {"seed": earlier.seed, "sampled_rate": earlier.sampled_rate} | options
-    if valid is None:  # the same rows are held out
+    if valid is None and method == "paper":
         options.setdefault("time", earlier.settings.get("split", {}).get("time"))
     bases = principal_bases(large[0].embedding, encoder.layout.counts if method == "project" else None, variance)
     with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options["seed"]):
@@ -67,8 +68,8 @@ def shrink(
             small = with_memory(small, memory := type(former).from_config(former.get_config()))
             for weight, old in zip(memory.non_trainable_weights, former.non_trainable_weights, strict=True):
                 weight.assign(old)
-    holder_of(small).record = record  # so that it holds out the rows that `model` did
     if method == "project":
+        holder_of(small).record = earlier  # so that it validates on no row that `model` has learned
         project(large, small, bases)
         rate = defaults.FINE_TUNE_RATE * recipe_of(small, encoder.totals.rows).learning_rate
         options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options

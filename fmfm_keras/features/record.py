@@ -7,22 +7,32 @@ from typing import Any
 
 import numpy as np
 
+POSITIONS = 2**32
+
 
 @dataclass(frozen=True)
 class SeenRows:
-    """A sample of the examples that a model has trained on, so that a later run does not validate on them.
+    """A sample of the examples that a model has trained on, so that no later run and no gate judges by them.
 
     A hash with `seed` gives each distinct example a position from 0 to 2³².
 
     Attributes:
+        key: The fields that tell one example from another. None before format version 3, which hashed whole rows.
         positions: The lowest positions among the examples that were trained on, in order.
+        labels: For each of those, a bit for each value of the label that it has come with.
         complete_below: No example below this position was trained on, but for those in `positions`.
-        fields: How many of the schema's fields, from the first, the hash covers. So an added field does not change it.
+        sources: A digest of the rows of each of the latest runs.
+        latest: The time column and its last moment, if every run so far has had that column.
+        fields: Before format version 3, how many of the schema's fields the hash covered.
     """
 
     seed: int
+    key: tuple[str, ...] | None = None
     positions: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint32), repr=False)
-    complete_below: int = 2**32
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8), repr=False)
+    complete_below: int = POSITIONS
+    sources: tuple[int, ...] = ()
+    latest: tuple[str, float] | None = None
     fields: int | None = None
 
 
@@ -34,7 +44,7 @@ class TrainingRecord:
         seed: Of the run.
         sampled_rate: The share of the negative examples that the training file had kept.
         settings: What the run chose, by name.
-        seen: None for a model of format version 1, which held rows out by their numbers.
+        seen: None for a model of format version 1.
     """
 
     seed: int = 0
@@ -45,7 +55,8 @@ class TrainingRecord:
     def save(self, folder: Path) -> None:
         stored = asdict(self)
         if self.seen:
-            np.save(folder / "seen.npy", stored["seen"].pop("positions"), allow_pickle=False)
+            for name, file in _ARRAY_FILES.items():
+                np.save(folder / file, stored["seen"].pop(name), allow_pickle=False)
         (folder / "record.json").write_text(json.dumps(stored), encoding="utf-8")
 
     @classmethod
@@ -54,5 +65,12 @@ class TrainingRecord:
             return None
         stored = json.loads((folder / "record.json").read_bytes())
         if stored["seen"]:
-            stored["seen"] = SeenRows(positions=np.load(folder / "seen.npy", allow_pickle=False), **stored["seen"])
+            seen: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in stored["seen"].items()}
+            for name, file in _ARRAY_FILES.items():
+                if (folder / file).exists():
+                    seen[name] = np.load(folder / file, allow_pickle=False)
+            stored["seen"] = SeenRows(**seen)
         return cls(**stored)
+
+
+_ARRAY_FILES = {"positions": "seen.npy", "labels": "seen-labels.npy"}

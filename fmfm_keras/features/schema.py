@@ -237,7 +237,7 @@ class Schema:
             columns |= {target.name: pa.array(self._label_values(target, batch, negatives)) for target in self.targets}
         if labelled and self.weight:
             columns[self.weight] = _weights(Column.of(batch, self.weight))
-        return Batch(pa.record_batch(columns), batch.where, findings=batch.findings, clean=True)
+        return Batch(pa.record_batch(columns), batch.where, findings=batch.findings, joined=batch.joined, clean=True)
 
     def _label_values(self, label: Label, batch: Batch, negatives: dict[str, float]) -> np.ndarray:
         if label.given is None:

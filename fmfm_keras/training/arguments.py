@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -75,6 +76,10 @@ class Arguments:
         check_positive(**{name: count for name, count in counts.items() if count is not None})
         if (self.epochs or 0) < 0 or self.seed < 0:
             raise ValueError(f"epochs and seed must be 0 or more, got {self.epochs} and {self.seed}.")
+        if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
+            raise ValueError(
+                f"learning_rate must be above 0, got {self.learning_rate}. To train nothing, pass epochs=0."
+            )
         if not set(self.frozen) <= set(self.pretrained) or (self.freeze is True and not self.pretrained):
             raise ValueError(f"freeze takes True or some of the fields in pretrained=, {list(self.pretrained)}.")
         self._check_model()

@@ -14,6 +14,7 @@ from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.preparing import PreparedData
 from fmfm_keras.training.recentring import recentre
+from fmfm_keras.training.reporting import say
 from fmfm_keras.training.running import Trained
 from fmfm_keras.training.validation import Monitor, Validation, mean_quality
 
@@ -59,7 +60,7 @@ def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Train
         )
         stopper = _StopLoser(leader, labels)
         if arguments.verbose:
-            print(f"Trying {name}.", flush=True)
+            say(f"Trying {name}.")
         callbacks = [*arguments.callbacks, stopper]
         trained, data = train_one(replace(arguments, model=name, callbacks=callbacks))
         scored = Scored.of(trained.model, data.validation.chunks(), on_kernels=trained.is_on_kernels)
@@ -71,15 +72,15 @@ def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Train
     if len(members) > 1:
         with arguments.scope():
             chosen = replace(chosen, model=blend([each.trained.model for each in members]))
-        recentre(chosen.model, data.training, arguments.kept_rate, chosen.is_on_kernels)
+        recentre(chosen.model, [data.training], arguments.kept_rate, chosen.is_on_kernels)
     tried = [_report([each], arguments) for each in candidates] + [_report(members, arguments)] * (len(members) > 1)
     holder_of(chosen.model).record = replace(record, settings=record.settings | {"tried": tried, "reason": reason})
     if arguments.verbose:
         for row in tried:
             ending = ", stopped as a loser" if row["stopped"] else ""
             shown = ", ".join(f"{name} {value:.4f}" for name, value in row.items() if isinstance(value, float))
-            print(f"{row['model']}: {shown}{ending}")
-        print(reason, flush=True)
+            say(f"{row['model']}: {shown}{ending}")
+        say(reason)
     return chosen, data
 
 

@@ -90,7 +90,7 @@ def _remembers_pairs(arguments: Arguments) -> bool:
     if arguments.memory is not None or not arguments.has_one_binary_label:
         return bool(arguments.memory)
     record = arguments.earlier_record
-    return arguments.builder_name == "fmfm" or bool(record and record.settings.get("remembers_pairs"))
+    return bool(record and record.settings.get("remembers_pairs"))
 
 
 def with_asked_length(settings: Settings, arguments: Arguments) -> Settings:

@@ -45,8 +45,9 @@ class Checkpoint:
 
     def __init__(self, folder: Path, writes: bool) -> None:
         self.folder, self._writes = folder, writes
-        first, beside_older = folder / "checkpoint.npz", folder / f"checkpoint-format{FORMAT_VERSION}.npz"
-        self.path = beside_older if beside_older.exists() else first
+        newest_first = [folder / f"checkpoint-format{version}.npz" for version in range(FORMAT_VERSION, 1, -1)]
+        beside_older = newest_first[0]
+        self.path = next(filter(Path.exists, newest_first), folder / "checkpoint.npz")
         self.stored: State | None = None
         if self.path.exists():
             with self._opened() as arrays:

@@ -1,6 +1,7 @@
 """What follows the last epoch: the memory of pairs, and a pass over the latest rows."""
 
 import keras
+import pyarrow as pa
 
 from fmfm_keras import defaults
 from fmfm_keras.data.store import RowStore
@@ -13,6 +14,7 @@ from fmfm_keras.training.choosing_steps import stepper_for
 from fmfm_keras.training.preparing import PreparedData
 from fmfm_keras.training.recentring import recentre
 from fmfm_keras.training.remembering import Judge, Remembering, weigh_again
+from fmfm_keras.training.reporting import say
 from fmfm_keras.training.running import Trained
 
 
@@ -40,7 +42,7 @@ def finished(trained: Trained, start: keras.Model, arguments: Arguments, data: P
     if arguments.verbose and (memory := memory_of(model)):
         names = [spec.name for spec in data.encoder.layout.singles]
         pairs = ", ".join(" × ".join(dict.fromkeys(names[column] for column in pair)) for pair in memory.pairs)
-        print(f"Remembered the clicks of {memory.entries:,} combinations of {pairs}.", flush=True)
+        say(f"Remembered the clicks of {memory.entries:,} combinations of {pairs}.")
     return model
 
 
@@ -53,10 +55,14 @@ def _learn_from(latest: RowStore, earlier: RowStore, trained: Trained, arguments
     model, settings = trained.model, trained.settings
     with arguments.scope():
         trainee = compiled(model, settings, arguments.kept_rate)
-    stepper = stepper_for(trainee, arguments, settings, latest.rows)
-    steps = latest.steps(settings.batch_size)
+    stepper = stepper_for(trainee, arguments, settings, latest.rows + earlier.rows)
+    # Among the latest rows alone, every embedding would learn what is peculiar to those hours.
+    latest_a_step = max(round(settings.batch_size * defaults.LATEST_SHARE), 1)
+    steps = latest.steps(latest_a_step)
+    earlier_batches = earlier.batches(max(settings.batch_size - latest_a_step, 1), epoch=len(trained.history["loss"]))
     try:
-        for step, table in enumerate(latest.batches(settings.batch_size)):
+        for step, own in enumerate(latest.batches(latest_a_step)):
+            table = pa.concat_batches([own, next(earlier_batches, own[:0])])[: stepper.batch_size]
             if settings.learning_rate is not None:
                 trainee.optimizer.learning_rate = defaults.LATEST_RATE * settings.learning_rate * (1 - step / steps)
             stepper.step(stepper.prepare(table), trained.penalty_factor)
@@ -66,7 +72,6 @@ def _learn_from(latest: RowStore, earlier: RowStore, trained: Trained, arguments
         pruning.set_model(model)
         pruning.on_train_end()
     if trainee is not model:
-        recentre(model, earlier, arguments.kept_rate, stepper.is_on_kernels)
-        recentre(model, latest, arguments.kept_rate, stepper.is_on_kernels, is_second=True)
+        recentre(model, [earlier, latest], arguments.kept_rate, stepper.is_on_kernels)
     if arguments.verbose and stepper.is_chief:
-        print(f"Then learned from the {latest.rows:,} latest rows too.", flush=True)
+        say(f"Then learned from the {latest.rows:,} latest rows too.")

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 from tqdm.auto import tqdm
 
+from fmfm_keras import defaults
 from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.sources.ahead import ahead
 from fmfm_keras.training.arguments import Arguments
@@ -18,6 +19,7 @@ from fmfm_keras.training.callbacks import Prune
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.neighbours import NeighbourMoves
 from fmfm_keras.training.preparing import PreparedData
+from fmfm_keras.training.reporting import say
 from fmfm_keras.training.selection import Progress, Selection
 from fmfm_keras.training.settings import Settings
 from fmfm_keras.training.steps import Stepper
@@ -79,12 +81,13 @@ class Loop:
         self.verbose = arguments.verbose and stepper.is_chief
         self._moves = NeighbourMoves(data.encoder, arguments.seed) if settings.moves_numbers else None
         self.steps = self.rows.steps(settings.batch_size)
+        self.epochs = settings.epochs if self.valid.rows else min(settings.epochs, defaults.UNVALIDATED_EPOCHS)
         checks = self.rows.rows // max(settings.rules.rows_between_checks, 2 * self.valid.rows)
         checks = min(max(checks, 1), settings.rules.most_checks)
         self._check_steps = {self.steps * i // checks for i in range(1, checks)}  # besides the epoch's end
         self._pruning = [callback for callback in callbacks if isinstance(callback, Prune)]
         self.callbacks = keras.callbacks.CallbackList(
-            list(callbacks), model=self.model, epochs=settings.epochs, steps=self.steps, verbose=0
+            list(callbacks), model=self.model, epochs=self.epochs, steps=self.steps, verbose=0
         )
         self._has_batch_callbacks = any(map(_watches_batches, callbacks))
         self.selection = Selection(self.model.weights, settings.rules)
@@ -100,17 +103,21 @@ class Loop:
         with _maximizing_auc(self.callbacks.callbacks):
             try:
                 self._begin(is_resumed=restored is not None)
-                while progress.epoch < self.settings.epochs and not progress.done:
+                while progress.epoch < self.epochs and not self._is_done:
                     logs = self._epoch()
                     if self._is_out_of_time():
                         break
             finally:
                 self.stepper.release()
                 self.selection.restore_best()
-            if self.verbose and self.selection.best:
+            if self.verbose and self.selection.best and self.valid.rows:
                 kept = f"of epoch {progress.best_epoch}" if progress.best_epoch else "that it began with"
-                print(f"Kept the weights {kept}, which validated best.", flush=True)
+                say(f"Kept the weights {kept}, which validated best.")
             self.callbacks.on_train_end(logs)
+
+    @property
+    def _is_done(self) -> bool:
+        return self.progress.done or self.progress.stale_checks >= self.settings.patience
 
     def penalty_factor(self, stalls: int) -> float:
         """What the tables' `l2` is multiplied by, after the validations so far and so many stalls."""
@@ -127,14 +134,15 @@ class Loop:
                 self.checkpoint.begin()
         self.callbacks.on_train_begin()
         if self.settings.start_is_candidate and not is_resumed:
-            self.progress.start_loss = self._check()["val_loss"]
+            self.progress.start_loss = self._check().get("val_loss")
 
     def _epoch(self) -> dict[str, float]:
         progress, logs = self.progress, {}
         self.stepper.begin_epoch()
         self.callbacks.on_epoch_begin(progress.epoch)
         title = f"epoch {progress.epoch + 1}"
-        is_hidden = None if self.verbose else True  # None shows the bar only on a terminal or in a notebook
+        has_stderr = sys.stderr is not None and not sys.stderr.closed
+        is_hidden = None if self.verbose and has_stderr else True  # None shows it only on a terminal or in a notebook
         with tqdm(desc=title, total=self.steps, initial=progress.step, unit="step", disable=is_hidden) as bar:
             has_bar, start = not bar.disable, time.monotonic()
             for prepared in self._prepared_batches():
@@ -147,7 +155,7 @@ class Loop:
                 if progress.step in self._check_steps:
                     logs |= self._check()
                     bar.set_postfix(_shown(logs))
-                    if progress.done or self.model.stop_training:
+                    if self._is_done or self.model.stop_training:
                         break
                 if self._is_out_of_time():
                     self._save()
@@ -158,11 +166,11 @@ class Loop:
                     self._save()
             bar.set_postfix(_shown(logs), refresh=False)
         if self.verbose and not has_bar:
-            measures = ", ".join(f"{name}={value}" for name, value in _shown(logs).items())
-            print(f"{title}: {measures}, in {time.monotonic() - start:.1f} s", file=sys.stderr, flush=True)
+            measures = "".join(f"{name}={value}, " for name, value in _shown(logs).items())
+            say(f"{title}: {measures}in {time.monotonic() - start:.1f} s", to_stderr=True)
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
         if self.callbacks.callbacks:  # one that saves the model must get the weights that earned these logs
-            with self.selection.validated():
+            with self.selection.validated(is_best=progress.best_epoch == progress.epoch + 1):
                 self.callbacks.on_epoch_end(progress.epoch, logs)
         for name, value in logs.items():
             progress.history.setdefault(name, []).append(float(value))
@@ -186,6 +194,10 @@ class Loop:
     def _step(self, prepared: Any) -> dict[str, float]:
         if self._has_batch_callbacks:
             self.callbacks.on_train_batch_begin(self.progress.step)
+        if not self.valid.rows and self.settings.learning_rate is not None:
+            # With nothing to validate on, the rate falls to 0, which leaves as little noise as averaging does.
+            share_done = (self.progress.epoch + self.progress.step / self.steps) / self.epochs
+            self.model.optimizer.learning_rate = self.settings.learning_rate * (1 - share_done)
         logs = self.stepper.step(prepared, self.penalty_factor(self.progress.stalls))
         self._require_finite(logs["loss"])
         if self._has_batch_callbacks:
@@ -197,6 +209,11 @@ class Loop:
         """Validate the averaged weights, keep them if they are the best, and slow down or stop if they are not."""
         progress, settings = self.progress, self.settings
         self.stepper.release()
+        if not self.valid.rows:
+            self.selection.keep(progress)
+            if self.checkpoint:
+                self.checkpoint.save_best()
+            return {}
         settled = all(callback.finished for callback in self._pruning)
         with self.selection.averaged(restart=not settled):
             self.callbacks.on_test_begin()
@@ -213,7 +230,6 @@ class Loop:
             optimizer = self.model.optimizer
             optimizer.learning_rate = optimizer.learning_rate * settings.rules.learning_rate_decay
             progress.stalls += 1
-        progress.done = progress.stale_checks >= settings.patience
         return {f"val_{name}": value for name, value in logs.items()}
 
     def _require_finite(self, loss: float) -> None:

@@ -1,38 +1,40 @@
 """The first step of a run: its schema, its encoder, and its training and validation rows, from one parse."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fmfm_keras import defaults, sources
 from fmfm_keras.data.store import RowStore
-from fmfm_keras.errors import DataError, warn
+from fmfm_keras.errors import DataError
 from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.features.drift import warn_of_drift
 from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Conventions, Source, Stored
 from fmfm_keras.sources.sharing import Sharing
 from fmfm_keras.team import Team
-from fmfm_keras.training import format_1
 from fmfm_keras.training.arguments import Arguments
-from fmfm_keras.training.holdout import Split, SplitRule
-from fmfm_keras.training.labelled import lacking_values, require_varied_labels, with_some_label
-from fmfm_keras.training.latest import Moments
+from fmfm_keras.training.holdout import Split
+from fmfm_keras.training.labelled import require_varied_labels, with_some_label
 from fmfm_keras.training.leaks import warn_of_leaks
 from fmfm_keras.training.pretrained import with_pretrained_tokens
-from fmfm_keras.training.repeats import Repeats
-
-_WIDER_HOLDOUTS = (2, 4)  # times the usual share, where that holds no click
+from fmfm_keras.training.reporting import say
+from fmfm_keras.training.splitting import chosen_split
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """What a resumed run takes over from its checkpoint. Where that has None, the run decides as a new one does."""
+    """What a resumed run takes over from its checkpoint. Where that has None, the run decides as a new one does.
+
+    Attributes:
+        inferred_as_then: Turns today's inferred schema into the one that the run began with.
+    """
 
     encoder: FieldEncoder | None = None
     conventions: Conventions | None = None
-    split: SplitRule | None = None
-    splits_as_format_1: bool = False
+    split: Callable[[Arguments, Stored, Schema], Split] | None = None
+    inferred_as_then: Callable[[Schema], Schema] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class PreparedData:
     """The encoded rows of a run.
 
     Attributes:
+        validation: It has no rows where too few are new to a model that has trained before.
+        split: The rule, as a checkpoint and the model's record hold it.
         latest: The validation rows once more, to train on at the end, if they were held out by time.
         seen: What the model will have trained on, with what it had before.
     """
@@ -48,7 +52,7 @@ class PreparedData:
     training: RowStore
     validation: RowStore
     latest: RowStore | None
-    split: SplitRule
+    split: dict[str, Any]
     seen: SeenRows
 
 
@@ -61,7 +65,7 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
     source, schema = sharing.own_part(arguments.source), encoder.schema if encoder else arguments.known_schema
     if schema is None:
         source, schema = _parse_and_infer(source, arguments, conventions, sharing)
-        schema = format_1.schema_as_then(schema) if resumed.splits_as_format_1 else schema
+        schema = resumed.inferred_as_then(schema) if resumed.inferred_as_then else schema
     rows = _stored(schema, source, conventions, team, arguments.other_columns)
     sharing.require_columns()
     del source  # and with it the copy that inference parsed
@@ -70,29 +74,27 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
         learned = next((conventions.learned_from(batch.findings) for batch in rows), conventions).pooled(team)
         valid = _stored(schema, sharing.own_part(arguments.valid), learned, team)
         sharing.require_columns()
-    seen = _seen_before(arguments, schema)
-    repeats = Repeats(schema.with_fields(schema.fields[: seen.fields]), rows, team)
-    split = _split(arguments, rows, schema, repeats, seen, resumed)
+    split = (resumed.split or chosen_split)(arguments, rows, schema)
     validation = split.held_out if valid is None else valid.__iter__
     require_varied_labels(schema, split.training(), f"the training data ({rows.name})", team)
-    require_varied_labels(
-        schema, validation(), valid.name if valid else "the held-out rows (pass valid= or more rows)", team
-    )
+    if valid or split.rule.held_share:
+        origin = valid.name if valid else "the held-out rows (pass valid= or more rows)"
+        require_varied_labels(schema, validation(), origin, team)
 
-    warn_of_leaks(schema, rows, None if repeats.are_natural(None, 0.5) else repeats.hashes)
+    warn_of_leaks(schema, rows, None if split.rule.by_row else split.repeats.hashes)
     if earlier:
         warn_of_drift(earlier, rows, [field for field in earlier.schema.fields if field in schema.fields])
     if encoder is None:
         max_absent = defaults.MAX_ABSENT if arguments.max_absent is None else arguments.max_absent
-        learned_from = itertools.chain(split.training(), split.latest() if split.rule.time else ())
+        learned_from = itertools.chain(split.training(), split.latest() if split.has_latest else ())
         encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions, team)
         encoder = with_pretrained_tokens(encoder, arguments.pretrained)
     if valid:
         warn_of_drift(encoder, valid)
     training = RowStore(encoder, split.training(), arguments.seed, team=team)
     held = RowStore(encoder, validation(), seed=None, team=team)
-    latest = RowStore(encoder, split.latest(), arguments.seed, team=team) if split.rule.time else None
-    return PreparedData(encoder, training, held, latest, split.rule, split.seen_after_training())
+    latest = RowStore(encoder, split.latest(), arguments.seed, team=team) if split.has_latest else None
+    return PreparedData(encoder, training, held, latest, split.stored_rule(), split.seen_after_training())
 
 
 def _parse_and_infer(
@@ -104,7 +106,7 @@ def _parse_and_infer(
     parsed = sharing.as_share(Stored(sources.read(source, request), source))
     schema = Schema.inferred_by(arguments.team, parsed, label, overrides, ignore, weight)
     if arguments.verbose:
-        print(f"{schema}\nTo correct a column: overrides=[fk.Numeric(name)], or ignore=[name].", flush=True)
+        say(f"{schema}\nTo correct a column: overrides=[fk.Numeric(name)], or ignore=[name].")
     return parsed, schema
 
 
@@ -114,72 +116,3 @@ def _stored(schema: Schema, source: Source, conventions: Conventions, team: Team
         with_label = " that have a label" if all(label.has_gaps for label in schema.targets) else ""
         raise DataError(f"There are no rows in {rows.name}{with_label}.")
     return rows
-
-
-def _seen_before(arguments: Arguments, schema: Schema) -> SeenRows:
-    """Once a field is dropped, the rows that the model has trained on can no longer be recognised."""
-    record = arguments.earlier_record
-    seen = record.seen if record and record.seen and not arguments.drops_a_field else SeenRows(arguments.seed)
-    return replace(seen, fields=seen.fields or len(schema.fields))
-
-
-def _split(
-    arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats, seen: SeenRows, resumed: Preparation
-) -> Split:
-    record = arguments.earlier_record
-    if resumed.split:
-        return Split(
-            rows,
-            schema,
-            repeats,
-            resumed.split,
-            seen,
-            Moments(rows, time, arguments.team) if (time := resumed.split.time) else None,
-        )
-    all_rows = arguments.team.total(rows.rows)
-    share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / all_rows) if arguments.valid is None else 0.0
-    if (
-        share
-        and not resumed.splits_as_format_1
-        and (split := _split_by_time(arguments, rows, schema, repeats, seen, share))
-    ):
-        return split
-    if resumed.splits_as_format_1 or (arguments.own_model and record and not record.seen):
-        rule = SplitRule(arguments.seed, share, arguments.negative_rate, by_row=True)  # the rows that it held out then
-    else:
-        earlier = SplitRule(**record.settings["split"]) if record and "split" in record.settings else None
-        was_by_row = earlier.by_row and earlier.held_share > 0 if earlier else None
-        rule = SplitRule.fitting(repeats, arguments.seed, share, arguments.negative_rate, was_by_row)
-    wider = [replace(rule, held_share=times * share) for times in _WIDER_HOLDOUTS]
-    for candidate in [rule, *wider, *(replace(each, avoids_seen=False) for each in (rule, *wider))]:
-        split = Split(rows, schema, repeats, candidate, seen)
-        if not share or lacking_values(schema, split.held_out(), arguments.team) is None:
-            break
-    else:
-        return Split(rows, schema, repeats, rule, seen)
-    if not candidate.avoids_seen:
-        warn("The model has trained on nearly all of these rows before, so its validation flatters. Pass valid=.")
-    return split
-
-
-def _split_by_time(
-    arguments: Arguments, rows: Stored, schema: Schema, repeats: Repeats, seen: SeenRows, share: float
-) -> Split | None:
-    """None where no column was named, and the default does not apply or cannot divide the rows."""
-    timestamps = [field.name for field in schema.fields if field.tells_time]
-    is_default = arguments.time is None and arguments.starting_model is None and len(timestamps) == 1
-    if (time := timestamps[0] if is_default else arguments.time_column) is None:
-        return None
-    moments = Moments(rows, time, arguments.team)
-    for wider in (1, *_WIDER_HOLDOUTS):
-        if (held_from := moments.start_of_latest(wider * share)) is not None:
-            rule = SplitRule(arguments.seed, share, arguments.negative_rate, True, time=time, held_from=held_from)
-            split = Split(rows, schema, repeats, rule, seen, moments)
-            if not any(lacking_values(schema, part, arguments.team) for part in (split.held_out(), split.training())):
-                return split
-    if is_default:
-        return None
-    raise DataError(
-        f'"{time}" marks off no latest rows to validate on: they must be at most half of all, and hold both clicks and '
-        "other rows. Name a finer column, or leave out time=."
-    )

@@ -1,19 +1,18 @@
-"""Which rows hold the same example, and whether they are copies or repeat by nature.
+"""Whether the rows of one example are copies, or repeat by nature.
 
 A copy has the label of its original, so a model that trains on one and validates on the other looks better than it
 is. Rows that repeat by nature, as they do where there are few distinct ones, each have a label of their own.
 """
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.features import Schema
+from fmfm_keras.features import Field, Schema
+from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.keys import MULTIPLIER, keys_of
 from fmfm_keras.sources.spool import Spool
 from fmfm_keras.team import ALONE, Team
 
@@ -21,26 +20,7 @@ _SAMPLE_ROWS = 1_000_000
 _FEW_EXAMPLES = 1_000
 _MANY_REPEATS = 8
 _LARGE_SHARE = 0.01
-_NEIGHBOURS = 8
-
-
-def mixed(bits: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-    return bits
-
-
-def example_hashes(schema: Schema, table: pa.RecordBatch) -> np.ndarray:
-    """Equal for the rows that a model cannot tell apart. Labels and weights do not count."""
-    hashes = np.zeros(len(table), np.uint64)
-    for column in (column for field in schema.fields for column in field.visible_values(table)):
-        if pa.types.is_dictionary(column.type):
-            bits = keys_of(column).view(np.uint64)
-        else:
-            bits = mixed(np.nan_to_num(column.to_numpy() + np.float32(0), nan=np.inf).view(np.uint32).astype(np.uint64))
-        hashes = hashes * MULTIPLIER + bits
-    return mixed(hashes)
+_SINGLE_SHARE = 0.3  # of the rows; where so many are the only one of their example, repeats hardly matter
 
 
 @dataclass(frozen=True)
@@ -75,7 +55,7 @@ class Repeats:
         count_unit: The weight that stands for one row, if the weights could be counts of rows.
     """
 
-    def __init__(self, schema: Schema, batches: Iterable[Batch], team: Team = ALONE) -> None:
+    def __init__(self, schema: Schema, key: Sequence[Field], batches: Iterable[Batch], team: Team = ALONE) -> None:
         self._spool, self.team, label = Spool(), team, schema.targets[0]
         threshold = 0.0 if label.is_binary else None  # any other label counts as a click above the first batch's mean
         for batch in batches:
@@ -84,37 +64,21 @@ class Repeats:
             threshold = float(values.mean()) if threshold is None else threshold
             clicks = (values > threshold).astype(np.float32)
             weights = table[schema.weight] if schema.weight else np.ones(len(table), np.float32)
-            columns = {"hash": example_hashes(schema, table), "click": clicks, "weight": weights}
+            columns = {"hash": example_hashes(key, table), "click": clicks, "weight": weights}
             self._spool.append(pa.record_batch(columns))
         self._step = -(-team.total(sum(self._spool.lengths)) // _SAMPLE_ROWS)
         self.count_unit = self._count_unit() if schema.weight and label.is_binary else None
 
     def hashes(self) -> Iterator[np.ndarray]:
         """For each batch."""
-        return (hashes for hashes, _, _ in self._columns())
+        return (hashes for hashes, _, _ in self.columns())
 
-    def row_hashes(self) -> Iterator[np.ndarray]:
-        """For each batch, a hash of each row with the rows before it. It tells the row again in a later window."""
-        before = np.zeros(_NEIGHBOURS, np.uint64)
-        for hashes, clicks, _ in self._columns():
-            own = np.concatenate([before, hashes + clicks.astype(np.uint64)])
-            before, found = own[-_NEIGHBOURS:], np.zeros(len(hashes), np.uint64)
-            for start in range(_NEIGHBOURS + 1):
-                found = found * MULTIPLIER + own[start : start + len(hashes)]
-            yield mixed(found)
-
-    def have_distinct_neighbours(self) -> bool:
-        """Whether `row_hashes` tells the rows apart. In a sorted file it does not."""
-        own = all(len(np.unique(part)) >= 0.99 * len(part) for part in itertools.islice(self.row_hashes(), 4))
-        return all(self.team.values(own))
-
-    def are_natural(self, count_unit: float | None, single_share: float) -> bool:
-        """Whether rows repeat by nature, where under `single_share` of them are the only one of their example."""
+    def are_natural(self, count_unit: float | None) -> bool:
         tally = self._tally(count_unit, whole_examples=True)
         sizes, both = tally.sizes, tally.has_both_labels.sum()
         if not sizes.sum():  # so few examples that the sample has none
             return True
-        if np.sum(sizes == 1) >= single_share * sizes.sum():
+        if np.sum(sizes == 1) >= _SINGLE_SHARE * sizes.sum():
             return False
         if len(sizes) * self._step < _FEW_EXAMPLES and np.median(sizes) > _MANY_REPEATS / 2:
             return count_unit is None or both >= 0.1 * len(sizes)  # else the weights need not be counts
@@ -133,13 +97,14 @@ class Repeats:
             return self.frequent_examples(None)
         return tally.hashes[(tally.sizes > _MANY_REPEATS) & (tally.has_both_labels | is_large)]
 
-    def _columns(self) -> Iterator[list[np.ndarray]]:
+    def columns(self) -> Iterator[list[np.ndarray]]:
+        """For each batch: the hashes, the clicks and the weights."""
         return ([column.to_numpy() for column in self._spool[i].columns] for i in range(len(self._spool)))
 
     def _tally(self, count_unit: float | None, whole_examples: bool) -> _Tally:
         """Of about a million rows: all rows of some examples, or else some rows of all examples."""
         parts, first = [], 0
-        for hashes, clicks, weights in self._columns():
+        for hashes, clicks, weights in self.columns():
             numbers = hashes if whole_examples else np.arange(first, first + len(hashes), dtype=np.uint64)
             kept, first = numbers % np.uint64(self._step) == 0, first + len(hashes)
             sizes = np.ones(kept.sum()) if count_unit is None else np.rint(weights[kept] / count_unit)
@@ -148,15 +113,15 @@ class Repeats:
 
     def _count_unit(self) -> float | None:
         """Counts are whole numbers, or multiples of the smallest weight, and do not follow from the label."""
-        by_batch = (float(weights[weights > 0].min(initial=np.inf)) for _, _, weights in self._columns())
+        by_batch = (float(weights[weights > 0].min(initial=np.inf)) for _, _, weights in self.columns())
         smallest = min(self.team.values(min(by_batch, default=np.inf)))
         by_label: list[set[float]] = [set(), set()]
-        for _, clicks, weights in self._columns():
+        for _, clicks, weights in self.columns():
             for label, found in enumerate(by_label):
                 found.update(np.unique(weights[clicks == label])[:2].tolist())
         if max(len(set(self.team.joined(np.array(sorted(found)[:2], float)))) for found in by_label) < 2:
             return None
         unit = min(smallest, 1.0)
-        counts = (weights / unit for _, _, weights in self._columns())
+        counts = (weights / unit for _, _, weights in self.columns())
         are_whole = all(np.allclose(part, np.rint(part), rtol=1e-6, atol=1e-3) for part in counts)
         return unit if all(self.team.values(are_whole)) else None

@@ -1,20 +1,19 @@
 """What a run takes over from a checkpoint, so that it goes on as it began whatever has changed in between."""
 
 import dataclasses
-from dataclasses import replace
 
 import keras
 
-from fmfm_keras.sources import Conventions, Files, Source, listing
-from fmfm_keras.sources.reader import given_parts
-from fmfm_keras.team import ALONE
-from fmfm_keras.training import building, format_1
+from fmfm_keras.features import Schema
+from fmfm_keras.sources import Stored
+from fmfm_keras.training import building
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.checkpoint import Checkpoint, State
-from fmfm_keras.training.holdout import SplitRule
-from fmfm_keras.training.identity import Identity, differences, digest_of_weights
+from fmfm_keras.training.holdout import Split, SplitRule
+from fmfm_keras.training.identity import Identity, differences
 from fmfm_keras.training.preparing import Preparation, PreparedData
-from fmfm_keras.training.settings import Rules, Settings, recipe_of
+from fmfm_keras.training.settings import Rules, Settings
+from fmfm_keras.training.splitting import split_by
 
 _SAME_START = (
     "A model of your own must start from the same weights: call keras.utils.set_random_seed before building it."
@@ -45,13 +44,10 @@ class NewRun:
         """What its checkpoints hold, besides its progress."""
         return {
             "identity": identity,
-            "data": _digests(data),
+            "data": digests_of(data),
             "settings": dataclasses.asdict(settings),
-            "split": dataclasses.asdict(data.split),
-            "files in the order of text": self._lists_files_as_format_1,
+            "split": data.split,
         }
-
-    _lists_files_as_format_1 = False
 
 
 class ResumedRun(NewRun):
@@ -62,13 +58,15 @@ class ResumedRun(NewRun):
         if changed := differences(stored["identity"], identity):
             advice = _SAME_START if arguments.own_model and "the starting model's weights" in changed else ""
             raise checkpoint.belongs_to_another_run(changed, advice)
-        self._lists_files_as_format_1 = stored["files in the order of text"]
-        self.arguments = _with_files_as_in_format_1(arguments) if self._lists_files_as_format_1 else arguments
+        self.arguments = arguments
         encoder = None if arguments.own_model else checkpoint.encoder()
-        self.preparation = Preparation(encoder, split=SplitRule(**stored["split"]))
+        self.preparation = Preparation(encoder, split=self.split)
+
+    def split(self, arguments: Arguments, rows: Stored, schema: Schema) -> Split:
+        return split_by(SplitRule(**self._stored["split"]), arguments, rows, schema)
 
     def check_data(self, data: PreparedData) -> None:
-        if changed := differences(self._stored["data"], _digests(data)):
+        if changed := differences(self._stored["data"], digests_of(data)):
             raise self._checkpoint.belongs_to_another_run(changed)
 
     def model(self, data: PreparedData) -> keras.Model:
@@ -79,74 +77,5 @@ class ResumedRun(NewRun):
         return building.with_asked_length(Settings(**stored | {"rules": Rules(**stored["rules"])}), self.arguments)
 
 
-class MigratedRun(NewRun):
-    """A run of format version 1, whose checkpoint holds only digests of its encoder and its data.
-
-    The data is prepared again as it was then: with shards in the order of their text, with text taken as it is
-    written, and with rows held out by their numbers. From its first save on it is a checkpoint like any other.
-    """
-
-    _lists_files_as_format_1 = True
-
-    def __init__(self, arguments: Arguments, checkpoint: Checkpoint, stored: State) -> None:
-        self._checkpoint, self._stored = checkpoint, stored["settings"]
-        asked = {
-            "batch_size": arguments.batch_size or self._stored["batch_size"],
-            "monitor": arguments.monitor,
-            "seed": arguments.seed,
-            "negative rows kept": arguments.kept_rate,
-            "valid_sampled_rate": arguments.valid_kept_rate,
-            "replicas": arguments.strategy.num_replicas_in_sync,
-            "pretrained": arguments.starting_model is not None,
-            "warm_start": arguments.warm_start and digest_of_weights(arguments.warm_start),
-        }
-        if changed := differences(self._stored, asked) + ["pretrained"] * bool(arguments.pretrained):
-            raise checkpoint.belongs_to_another_run(changed)
-        self.arguments = _with_files_as_in_format_1(arguments)
-        self.preparation = Preparation(conventions=Conventions(version=1), splits_as_format_1=True)
-
-    def check_data(self, data: PreparedData) -> None:
-        if changed := differences(self._stored, _digests(data)):
-            raise self._checkpoint.belongs_to_another_run(
-                changed,
-                "It is of version 0.2.0, and has been left as it is. If the data is the same, a column may be "
-                "inferred as another kind today: declare it as it was then, with overrides=.",
-            )
-
-    def model(self, data: PreparedData) -> keras.Model:
-        data.encoder.recipe = format_1.Recipe.like(data.encoder.recipe)
-        try:
-            return super().model(data)
-        finally:
-            del data.encoder.recipe
-
-    def settings(self, model: keras.Model, data: PreparedData) -> Settings:
-        stored = {name: self._stored[name] for name in ("batch_size", "epochs", "patience")}
-        settings = format_1.settings_as_then(super().settings(model, data), recipe_of(model, data.training.rows))
-        return building.with_asked_length(replace(settings, **stored), self.arguments)
-
-
-def run_for(arguments: Arguments, identity: Identity, checkpoint: Checkpoint) -> NewRun:
-    if not checkpoint.stored:
-        return NewRun(arguments)
-    if checkpoint.stored["format_version"] == 1:
-        return MigratedRun(arguments, checkpoint, checkpoint.stored)
-    return ResumedRun(arguments, identity, checkpoint, checkpoint.stored)
-
-
-def _digests(data: PreparedData) -> State:
+def digests_of(data: PreparedData) -> State:
     return {"training data": [data.training.digest(), data.encoder.digest], "validation data": data.validation.digest()}
-
-
-def _with_files_as_in_format_1(arguments: Arguments) -> Arguments:
-    """Shards were read in the order of their text then, and each worker read all of them."""
-
-    def listed(source: Source) -> list[Source]:
-        parts: list[Source] = []
-        for part in given_parts(source):
-            files = sorted(listing.matches(part), key=lambda file: file.info.path) if isinstance(part, Files) else None
-            parts += [part] if files is None else [replace(file, matched=False) for file in files]
-        return parts
-
-    valid = None if arguments.valid is None else listed(arguments.valid)
-    return replace(arguments, source=listed(arguments.source), valid=valid, team=ALONE)

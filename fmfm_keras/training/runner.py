@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 
+from fmfm_keras.migrations.runs import migrated_run
 from fmfm_keras.models.heads import copy_bias, without_memory
 from fmfm_keras.team import local_replicas
 from fmfm_keras.training.arguments import Arguments
@@ -13,7 +14,7 @@ from fmfm_keras.training.building import seeded
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.identity import Identity, identity_of, remember_start
 from fmfm_keras.training.preparing import PreparedData, prepare
-from fmfm_keras.training.resuming import NewRun, run_for
+from fmfm_keras.training.resuming import NewRun, ResumedRun
 from fmfm_keras.training.running import Trained, run
 
 
@@ -45,7 +46,7 @@ class Runner:
                         "The workers see different checkpoints. Give them one checkpoint_dir that they share."
                     )
                 self._identity = identity = identity_of(arguments)
-                start = run_for(arguments, identity, checkpoint)
+                start = _run_for(arguments, identity, checkpoint)
             try:
                 return self._prepare_build_and_run(start, checkpoint, identity)
             finally:
@@ -77,3 +78,9 @@ class Runner:
             return run(model, arguments, data, settings, checkpoint), data
         finally:
             copy_bias(model, self.start)
+
+
+def _run_for(arguments: Arguments, identity: Identity, checkpoint: Checkpoint) -> NewRun:
+    if not (stored := checkpoint.stored):
+        return NewRun(arguments)
+    return migrated_run(arguments, identity, checkpoint, stored) or ResumedRun(arguments, identity, checkpoint, stored)

@@ -15,6 +15,7 @@ from fmfm_keras.training.choosing_steps import stepper_for
 from fmfm_keras.training.loop import Loop
 from fmfm_keras.training.preparing import PreparedData
 from fmfm_keras.training.recentring import recentre
+from fmfm_keras.training.reporting import say
 from fmfm_keras.training.selection import Progress
 from fmfm_keras.training.settings import Settings, settings_of
 
@@ -39,9 +40,10 @@ class Trained:
 def record_of(arguments: Arguments, data: PreparedData, settings: Settings) -> TrainingRecord:
     earlier = arguments.earlier_record
     seen: SeenRows | None = data.seen
-    if not settings.epochs and earlier and not arguments.drops_a_field:  # it trains on nothing new
-        seen = earlier.seen
-    chosen = dataclasses.asdict(settings) | {"split": dataclasses.asdict(data.split)}
+    split = data.split
+    if not settings.epochs and (earlier or arguments.warm_start):  # it trains on nothing new
+        seen, split = (earlier.seen, earlier.settings.get("split", split)) if earlier else (None, split)
+    chosen = dataclasses.asdict(settings) | {"split": split}
     return TrainingRecord(arguments.seed, arguments.sampled_rate or 1.0, chosen, seen)
 
 
@@ -57,19 +59,19 @@ def run(
     holder = holder_of(model)
     earlier_record, holder.record = holder.record, record_of(arguments, data, settings)
     if loop.verbose:
-        print(
-            "Settings:",
-            ", ".join(f"{name}={value:.4g}" for name, value in settings_of(model).items() if value is not None),
-        )
+        shown = [f"{name}={value:.4g}" for name, value in settings_of(model).items() if value is not None]
+        say(f"Settings: {', '.join(shown)}")
+        if not data.validation.rows:
+            say("Too few rows are sure to be new to the model, so none is held out. To validate, pass valid= or time=.")
     try:
         loop.run()
         holder.record.settings["penalty_factor"] = factor = loop.penalty_factor(stalls=0)
         if loop.verbose and factor != 1 and "l2" in settings_of(model):
-            print(f"Validation set l2 to {settings_of(model)['l2']:.3g}.", flush=True)
+            say(f"The L2 penalty is now {settings_of(model)['l2']:.3g}.")
         if loop.progress.start_loss or not settings.start_is_candidate:  # format version 1 did not note that loss
             _refuse_divergence(loop.progress, data)
         if loop.progress.epoch and trainee is not model:
-            recentre(model, data.training, arguments.kept_rate, stepper.is_on_kernels)
+            recentre(model, [data.training], arguments.kept_rate, stepper.is_on_kernels)
     except (KeyboardInterrupt, FloatingPointError) as error:
         if loop.selection.best:
             error.model = model  # type: ignore[union-attr]

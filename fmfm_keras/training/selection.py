@@ -30,7 +30,7 @@ class Progress:
     best_epoch: int = 0  # counted from 1; 0 is the start
     stale_checks: int = 0  # in a row
     stalls: int = 0  # in all
-    done: bool = False
+    done: bool = False  # whether a callback has stopped the run
     start_loss: float | None = None  # in validation, where the start was validated
     constant_loss: float | None = None  # in validation, of the click rate alone
 
@@ -61,18 +61,26 @@ class Selection:
         yield
         assign(self._weights, present)
 
-    def validated(self) -> contextlib.AbstractContextManager[None]:
-        """Inside, the model has the weights that were validated last."""
-        return self._having(self.average)
-
-    def at_best(self) -> contextlib.AbstractContextManager[None]:
-        """Inside, the model has the best weights so far, if there are any."""
-        return self._having(self.best) if self.best else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def validated(self, is_best: bool) -> Iterator[None]:
+        """Inside, the model has the weights that were validated last. A weight that is changed there stays changed."""
+        present = park(self._weights)
+        shown = self.average or present
+        assign(self._weights, shown)
+        yield
+        for number, weight in enumerate(self._weights):
+            with values_of(weight, writes=False) as values:
+                if not np.array_equal(values, shown[number], equal_nan=True):
+                    present[number] = shown[number] = Parked(values)
+                    if is_best:
+                        self.best[number] = shown[number]
+        assign(self._weights, present)
 
     @contextlib.contextmanager
-    def _having(self, other: Sequence[Parked]) -> Iterator[None]:
-        present = park(self._weights)
-        assign(self._weights, other)
+    def at_best(self) -> Iterator[None]:
+        """Inside, the model has the best weights so far, if there are any."""
+        present = park(self._weights) if self.best else []
+        assign(self._weights, self.best)
         yield
         assign(self._weights, present)
 
@@ -93,9 +101,14 @@ class Selection:
         moving = gain > _LEAST_GAIN or loss < (1 - rules.least_fall) * lowest
         progress.stale_checks, progress.lowest_loss = 0 if moving else progress.stale_checks + 1, min(lowest, loss)
         if is_best:
-            progress.best, progress.best_loss, progress.best_epoch = score, loss, progress.epoch + bool(progress.step)
-            self.best = park(self._weights)
+            progress.best, progress.best_loss = score, loss
+            self.keep(progress)
         return is_best
+
+    def keep(self, progress: Progress) -> None:
+        """Take the model's present weights for the best so far."""
+        progress.best_epoch = progress.epoch + bool(progress.step)
+        self.best = park(self._weights)
 
     def restore_best(self) -> None:
         assign(self._weights, self.best)

@@ -60,7 +60,8 @@ def train(
     Args:
         source: The training data. It is parsed once.
         label: The label column, a `Label`, or a list of those. The schema is then inferred and shown.
-        valid: The validation data. By default a tenth of the rows, at most 500,000, is held out.
+        valid: The validation data. By default a tenth of the rows, at most 500,000, is held out. A model that has
+            trained before validates only on rows that are new to it. If too few are, it trains for two epochs.
         model: A builder's name, "fmfm" by default, or "auto" for the best of several, or their blend. Or a model
             built on `encoder.inputs()`, which is trained in place, with its own optimizer and loss if it is compiled.
         schema: In place of `label` and inference.
@@ -68,7 +69,7 @@ def train(
         ignore: Columns that inference leaves out. A warm start drops their fields.
         weight: A column of row weights, for an inferred schema.
         time: A column of timestamps or numbers. The latest rows then validate, and at the end are learned from too.
-            A new model on data with one timestamp takes that by default. False draws the rows at random.
+            Without it, or with False, the rows are drawn at random.
         memory: Whether the model may also remember how often exact pairs of ids were clicked. It does so only where
             that clearly helps in validation. By default `fmfm` and "auto" may.
         time_budget: Seconds from the call after which the epochs end and no further candidate is tried. A last

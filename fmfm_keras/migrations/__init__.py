@@ -1,0 +1,1 @@
+"""All that knows of an earlier file format."""

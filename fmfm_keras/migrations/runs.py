@@ -1,0 +1,112 @@
+"""Runs that began with an earlier format version."""
+
+from dataclasses import asdict, replace
+
+import keras
+
+from fmfm_keras import defaults
+from fmfm_keras.features import Schema
+from fmfm_keras.migrations import format_1
+from fmfm_keras.migrations.splits import split_as_then
+from fmfm_keras.sources import Conventions, Files, Source, Stored, listing
+from fmfm_keras.sources.reader import given_parts
+from fmfm_keras.team import ALONE
+from fmfm_keras.training import building
+from fmfm_keras.training.arguments import Arguments
+from fmfm_keras.training.checkpoint import Checkpoint, State
+from fmfm_keras.training.holdout import Split, SplitRule
+from fmfm_keras.training.identity import Identity, differences, digest_of_weights
+from fmfm_keras.training.preparing import Preparation, PreparedData
+from fmfm_keras.training.resuming import NewRun, ResumedRun, digests_of
+from fmfm_keras.training.settings import Settings, recipe_of
+
+_FILES_AS_IN_FORMAT_1 = "files in the order of text"
+
+
+def migrated_run(arguments: Arguments, identity: Identity, checkpoint: Checkpoint, stored: State) -> NewRun | None:
+    """None if the run began with today's format."""
+    if stored["format_version"] == 1:
+        return RunOfFormat1(arguments, checkpoint, stored)
+    return RunOfFormat2(arguments, identity, checkpoint, stored) if _FILES_AS_IN_FORMAT_1 in stored else None
+
+
+class RunOfFormat2(ResumedRun):
+    """It goes on with the rows that it held out then. So does one of version 1 that has been saved since."""
+
+    def __init__(self, arguments: Arguments, identity: Identity, checkpoint: Checkpoint, stored: State) -> None:
+        super().__init__(arguments, identity, checkpoint, stored)
+        if stored[_FILES_AS_IN_FORMAT_1]:
+            self.arguments = _with_files_as_in_format_1(arguments)
+
+    def split(self, arguments: Arguments, rows: Stored, schema: Schema) -> Split:
+        return split_as_then(self._stored["split"], arguments, rows, schema)
+
+    def state(self, identity: Identity, data: PreparedData, settings: Settings) -> State:
+        return super().state(identity, data, settings) | {_FILES_AS_IN_FORMAT_1: self._stored[_FILES_AS_IN_FORMAT_1]}
+
+
+class RunOfFormat1(NewRun):
+    """A run of format version 1, whose checkpoint holds only digests of its encoder and its data.
+
+    The data is prepared again as it was then: with shards in the order of their text, with text taken as it is
+    written, and with rows held out by their numbers. From its first save on it is a checkpoint like any other.
+    """
+
+    def __init__(self, arguments: Arguments, checkpoint: Checkpoint, stored: State) -> None:
+        self._checkpoint, self._stored = checkpoint, stored["settings"]
+        asked = {
+            "batch_size": arguments.batch_size or self._stored["batch_size"],
+            "monitor": arguments.monitor,
+            "seed": arguments.seed,
+            "negative rows kept": arguments.kept_rate,
+            "valid_sampled_rate": arguments.valid_kept_rate,
+            "replicas": arguments.strategy.num_replicas_in_sync,
+            "pretrained": arguments.starting_model is not None,
+            "warm_start": arguments.warm_start and digest_of_weights(arguments.warm_start),
+        }
+        if changed := differences(self._stored, asked) + ["pretrained"] * bool(arguments.pretrained):
+            raise checkpoint.belongs_to_another_run(changed)
+        self.arguments = _with_files_as_in_format_1(arguments)
+        self.preparation = Preparation(None, Conventions(version=1), self.split, format_1.schema_as_then)
+
+    def split(self, arguments: Arguments, rows: Stored, schema: Schema) -> Split:
+        share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / rows.rows) if arguments.valid is None else 0.0
+        rule = SplitRule(arguments.seed, share, arguments.negative_rate, by_row=True)
+        return split_as_then(asdict(rule) | {"by_neighbours": False}, arguments, rows, schema)
+
+    def state(self, identity: Identity, data: PreparedData, settings: Settings) -> State:
+        return super().state(identity, data, settings) | {_FILES_AS_IN_FORMAT_1: True}
+
+    def check_data(self, data: PreparedData) -> None:
+        if changed := differences(self._stored, digests_of(data)):
+            raise self._checkpoint.belongs_to_another_run(
+                changed,
+                "It is of version 0.2.0, and has been left as it is. If the data is the same, a column may be "
+                "inferred as another kind today: declare it as it was then, with overrides=.",
+            )
+
+    def model(self, data: PreparedData) -> keras.Model:
+        data.encoder.recipe = format_1.Recipe.like(data.encoder.recipe)
+        try:
+            return super().model(data)
+        finally:
+            del data.encoder.recipe
+
+    def settings(self, model: keras.Model, data: PreparedData) -> Settings:
+        stored = {name: self._stored[name] for name in ("batch_size", "epochs", "patience")}
+        settings = format_1.settings_as_then(super().settings(model, data), recipe_of(model, data.training.rows))
+        return building.with_asked_length(replace(settings, **stored), self.arguments)
+
+
+def _with_files_as_in_format_1(arguments: Arguments) -> Arguments:
+    """Shards were read in the order of their text then, and each worker read all of them."""
+
+    def listed(source: Source) -> list[Source]:
+        parts: list[Source] = []
+        for part in given_parts(source):
+            files = sorted(listing.matches(part), key=lambda file: file.info.path) if isinstance(part, Files) else None
+            parts += [part] if files is None else [replace(file, matched=False) for file in files]
+        return parts
+
+    valid = None if arguments.valid is None else listed(arguments.valid)
+    return replace(arguments, source=listed(arguments.source), valid=valid, team=ALONE)

@@ -1,0 +1,86 @@
+"""The split that a checkpoint of format version 1 or 2 began with, and must go on with."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fmfm_keras.features import Schema
+from fmfm_keras.features.examples import mixed
+from fmfm_keras.features.record import POSITIONS, SeenRows
+from fmfm_keras.sources import Stored
+from fmfm_keras.sources.keys import MULTIPLIER
+from fmfm_keras.training import learned
+from fmfm_keras.training.arguments import Arguments
+from fmfm_keras.training.holdout import Split, SplitRule
+from fmfm_keras.training.repeats import Repeats
+from fmfm_keras.training.splitting import split_by
+
+_NEIGHBOURS = 8
+
+
+def split_as_then(stored_rule: Mapping[str, Any], arguments: Arguments, rows: Stored, schema: Schema) -> Split:
+    rule = SplitRule(**{name: value for name, value in stored_rule.items() if name != "by_neighbours"})
+    record = arguments.earlier_record
+    seen = record.seen if record and record.seen and not arguments.drops_a_field else SeenRows(arguments.seed)
+    old_repeats = Repeats(schema, schema.fields[: seen.fields], rows, arguments.team)
+    today = split_by(rule, arguments, rows, schema)
+    parts = (rows, schema, today.repeats, rule, today.seen, today.moments)
+    return _OldSplit(*parts, old_rule=stored_rule, old_repeats=old_repeats, old_seen=seen)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OldSplit(Split):
+    """It holds rows out by hashes of all their fields. What the model has learned is noted as it is today."""
+
+    old_rule: Mapping[str, Any]
+    old_repeats: Repeats
+    old_seen: SeenRows
+
+    def stored_rule(self) -> dict[str, Any]:
+        return dict(self.old_rule)
+
+    def held_shares(self, batch_number: int, hashes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        if self.moments:
+            return (self.moments[batch_number] >= self.rule.held_from).astype(np.float64)
+        if self.rule.by_row and not self.old_rule["by_neighbours"]:
+            return drawn
+        hashes = self._old_hashes[batch_number]
+        positions = learned.positions_of(self.old_seen, hashes)
+        is_held = (positions < self._held_below) & ~(
+            self.rule.avoids_seen & np.isin(positions, self.old_seen.positions)
+        )
+        return (
+            is_held.astype(np.float64)
+            if self.rule.by_row
+            else np.where(np.isin(hashes, self._frequent), drawn, is_held)
+        )
+
+    @functools.cached_property
+    def _frequent(self) -> np.ndarray:
+        return self.old_repeats.frequent_examples(self.rule.count_unit)
+
+    @functools.cached_property
+    def _old_hashes(self) -> list[np.ndarray]:
+        return list(_with_neighbours(self.old_repeats) if self.old_rule["by_neighbours"] else self.old_repeats.hashes())
+
+    @functools.cached_property
+    def _held_below(self) -> int:
+        bound, seen = int(self.rule.held_share * POSITIONS), self.old_seen
+        is_unsure = self.rule.avoids_seen and seen.complete_below < bound
+        if is_unsure and learned.may_overlap(seen, self._old_hashes, self.old_repeats.team):
+            return seen.complete_below
+        return bound
+
+
+def _with_neighbours(repeats: Repeats) -> Iterator[np.ndarray]:
+    """For each batch, a hash of each row with the rows before it."""
+    before = np.zeros(_NEIGHBOURS, np.uint64)
+    for hashes, clicks, _ in repeats.columns():
+        own = np.concatenate([before, hashes + clicks.astype(np.uint64)])
+        before, found = own[-_NEIGHBOURS:], np.zeros(len(hashes), np.uint64)
+        for start in range(_NEIGHBOURS + 1):
+            found = found * MULTIPLIER + own[start : start + len(hashes)]
+        yield mixed(found)
