@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from typing import Any
 
 
 class DataError(ValueError):
@@ -16,8 +17,24 @@ class UnmatchedKeysWarning(UserWarning):
     """Some rows of a log have no row in a table that was joined to it."""
 
 
-class WorseModelError(ValueError):
-    """`export` has published nothing, since the new version is clearly worse than the live one."""
+class GateError(ValueError):
+    """The gate has stopped an export, and nothing was published.
+
+    Attributes:
+        report: The gate's figures.
+    """
+
+    def __init__(self, message: str = "", report: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class WorseModelError(GateError):
+    """The new version is clearly worse than the live one or than a constant, or would fail the live one's clients."""
+
+
+class TooFewRowsError(GateError, DataError):
+    """The gate's data cannot tell whether the new version is worse."""
 
 
 class WorkerError(RuntimeError):

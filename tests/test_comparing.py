@@ -1,15 +1,18 @@
-"""Segments, rankings, importances, `compare`, and the gate."""
+"""Segments, rankings, importances, `compare`, and scoring with an export."""
 
 import itertools
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 from sklearn import metrics
 
 import fmfm_keras as fk
-from fmfm_keras.scoring import intervals, ranking
+from fmfm_keras.scoring import drift, intervals, ranking
 from tests.planted import sigmoid
+from tests.support import randomized, user_item_log
 
 
 @pytest.fixture(scope="module")
@@ -122,20 +125,110 @@ def test_an_export_of_the_first_format_is_measured_too(trained, weak, stored, te
         fk.evaluate(old, test_log.table)
 
 
-def test_the_gate(trained, weak, test_log, tmp_path):
-    rows = test_log.table.to_pandas()
-    with pytest.raises(fk.WorseModelError, match="worse than guessing"):
-        fk.export(weak, tmp_path, unless_worse_on=rows.assign(click=1 - rows["click"]))
-    assert [fk.export(model, tmp_path, unless_worse_on=rows).name for model in (weak, trained, trained)] == [
-        "1",
-        "2",
-        "3",
-    ]
-    with pytest.raises(fk.WorseModelError, match=r'live version, .*3\. The auc of "click" is 0.6\d+ against 0.7'):
-        fk.export(weak, tmp_path, unless_worse_on=rows)
-    with pytest.raises(fk.DataError, match="lacks a class"):
-        fk.export(weak, tmp_path, unless_worse_on=rows.assign(click=0))
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "2", "3"]
+def test_an_export_warns_of_drift_as_its_model_does(trained, stored, test_log):
+    rows = test_log.table[:3000].to_pandas()
+    changed = rows.assign(price=rows["price"] * 100, site=rows["site"].str.upper(), ad=None)
+    messages = []
+    for model in (trained, stored / "served"):
+        with pytest.warns(fk.UnknownValuesWarning) as caught:
+            fk.predict(model, changed)
+        messages.append([str(each.message) for each in caught])
+    assert len(messages[0]) == 3
+    assert messages[1] == messages[0]
+
+
+def test_an_export_holds_only_a_part_of_a_large_vocabulary(tmp_path):
+    rows = pd.DataFrame({"user": [f"user{number}" for number in range(200_000)], "click": np.arange(200_000) % 2})
+    encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("user", min_count=1)], "click"), rows)
+    drift.save_drift_reference(encoder, tmp_path)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 3 * len(rows)
+
+    def watch(users):
+        own = drift.drift_watch_of(tmp_path)
+        list(own.passing(encoder.read({"user": users}, labelled=False)))
+        own.warn()
+
+    left_out = encoder.vocabulary("user").tokens[-1000:].to_pylist()
+    watch(left_out)
+    with pytest.warns(fk.UnknownValuesWarning, match='"user" are unknown to the model, against 0%'):
+        watch([user.upper() for user in left_out])
+
+
+def two_random_models(label, weight, rows):
+    schema = fk.Schema([fk.Categorical("user"), fk.Categorical("item")], label, weight)
+    return [randomized(fk.models.lr(fk.FieldEncoder.fit(schema, rows)), 0.5, seed) for seed in (0, 1)]
+
+
+def assert_same_figures(found, expected):
+    assert found.keys() == expected.keys()
+    for name, own in expected.items():
+        assert found[name] == pytest.approx(own, abs=1e-5), name
+
+
+@pytest.mark.parametrize("group", [None, "account"])
+def test_counted_rows_and_rates_have_the_intervals_of_the_full_log(group):
+    full = user_item_log(6000, 0, 20, 8).assign(n=1)
+    full["account"] = full["user"].where(full["user"] < "u5")
+    by_example = full.groupby(["user", "item", "account"], as_index=False, dropna=False)
+    rates = by_example.agg(click=("click", "mean"), n=("n", "sum"))
+    counted = full.groupby(["user", "item", "account", "click"], as_index=False, dropna=False).sum()
+    models = two_random_models("click", "n", full)
+    expected = fk.compare(*models, full, group=group)
+    assert_same_figures(fk.compare(*models, counted, group=group), expected)
+    of_rates = two_random_models(fk.Label("click", kind="rate"), "n", full)
+    assert_same_figures(fk.compare(*of_rates, rates, group=group), expected)
+    assert_same_figures(*(fk.evaluate(models[0], rows, group=group, k=40) for rows in (counted, full)))
+
+
+def test_one_weight_for_each_class_is_no_count():
+    rows = user_item_log(2000, 0, 20, 8).assign(n=1)
+    models = two_random_models("click", "n", rows)
+    weighted = fk.compare(*models, rows.assign(n=np.where(rows["click"], 20, 3)))
+    assert weighted["auc"] == pytest.approx(fk.compare(*models, rows)["auc"])
+
+
+def test_rows_with_an_empty_group_are_in_none():
+    rows = user_item_log(2048, 0, 40, 8)  # in a ragged last batch, equal rows can score one bit apart
+    rows["account"] = rows["user"].where(rows.index < 1024)
+    models = two_random_models("click", None, rows)
+    found, signed_in = (fk.evaluate(models[0], own, group="account", k=3) for own in (rows, rows.dropna()))
+    for name in ("group_auc", "ndcg@3", "mrr@3", "recall@3"):
+        assert found[name] == pytest.approx(signed_in[name])
+    assert found["auc"] == fk.evaluate(models[0], rows)["auc"]
+    assert np.isnan(fk.evaluate(models[0], rows.assign(account=""), group="account")["group_auc"])
+    compared = fk.compare(*models, rows, group="account")
+    each_alone = rows.assign(account=rows["account"].fillna(rows.index.to_series().astype(str)))
+    assert_same_figures(compared, fk.compare(*models, each_alone, group="account"))
+
+
+@pytest.mark.parametrize("argument", ["by", "group"])
+def test_several_columns_are_refused(argument):
+    with pytest.raises(ValueError, match=f"{argument} takes the name of one column"):
+        fk.evaluate("model.keras", "rows.csv", **{argument: ["user", "site"]})
+
+
+def difference_in(measure, labels, new, old, groups=None):
+    is_probability = measure != "mae"
+    both = (intervals.estimates(labels, own, np.ones(len(labels)), is_probability, groups) for own in (new, old))
+    return intervals.difference(*(own[measure] for own in both))
+
+
+def test_few_groups_get_the_interval_of_a_paired_t_test():
+    labels, new, old = np.random.default_rng(0).normal(size=(3, 7, 5))
+    expected = stats.ttest_rel(np.abs(new - labels).mean(1), np.abs(old - labels).mean(1)).confidence_interval()
+    found = difference_in("mae", labels.ravel(), new.ravel(), old.ravel(), np.arange(35) // 5)
+    assert (found["low"], found["high"]) == pytest.approx(tuple(expected))
+
+
+def test_few_clicks_get_a_wide_interval_or_none():
+    random, rows = np.random.default_rng(0), np.arange(300)
+    trials = [difference_in("auc", rows < 6, *random.random((2, 300))) for _ in range(1500)]
+    assert np.mean([found["low"] < 0 < found["high"] for found in trials]) == pytest.approx(0.95, abs=0.02)
+    for measure in ("auc", "log_loss", "calibration"):
+        assert np.isnan(difference_in(measure, rows < 1, *random.random((2, 300)))["low"])
+    one_mixed_group = difference_in("group_auc", rows < 101, *random.random((2, 300)), rows // 2)
+    assert np.isfinite(one_mixed_group["difference"])
+    assert np.isnan(one_mixed_group["high"])
 
 
 def test_importance_is_the_rise_in_loss_when_a_column_is_shuffled(trained, stored, test_log):

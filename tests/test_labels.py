@@ -69,6 +69,15 @@ def test_each_label_has_its_own_measures_on_the_rows_that_have_it():
     assert found["seconds"] == pytest.approx(expected, rel=1e-4)
 
 
+def test_clicks_that_lack_the_next_label_do_not_skew_the_joint_measures():
+    rows = shop.joined(4000)
+    model = randomized(fk.models.lr(shop.encoder_for(*shop.FUNNEL)), 0.1)
+    pending = rows.assign(bought=np.nan)
+    whole = fk.evaluate(model, rows)["click_and_bought"]
+    assert fk.evaluate(model, pd.concat([rows, pending]))["click_and_bought"] == pytest.approx(whole, abs=1e-5)
+    assert np.isnan(list(fk.evaluate(model, pending)["click_and_bought"].values())).all()
+
+
 @pytest.mark.parametrize(("name", "negative_rate"), [("fmfm", 0.3), ("mmoe", 1.0)])
 def test_the_conversion_is_calibrated_on_unclicked_rows_too(name, negative_rate):
     train, (test, truth) = planted.funnel(60_000, 0)[0], planted.funnel(20_000, 1)

@@ -1,10 +1,12 @@
 """`importance`: how much worse a model does when one field is shuffled."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data.pipeline import check_positive
-from fmfm_keras.scoring.comparing import differences_of
+from fmfm_keras.scoring.comparing import Comparison
 from fmfm_keras.scoring.evaluating import labelled_predictor, read_labelled, score_batches
 from fmfm_keras.scoring.exports import lacks_schema
 from fmfm_keras.scoring.predictors import AnyModel
@@ -50,12 +52,14 @@ def importance(
     intact = score_batches(predictor, [Batch(table, str, clean=True)], source)[0].with_joints()
     results = []
     for field in (field for field in schema.fields if field.columns):
-        order = random.permutation(len(table))
+        order = _shuffled_rows(intact.row_weights(sampled_rate), random)
         columns = {
             name: table[name].take(order) if name in field.columns else table[name] for name in table.column_names
         }
         shuffled, _ = score_batches(predictor, [Batch(pa.record_batch(columns), str, clean=True)], source, warns=False)
-        changes = differences_of(shuffled.with_joints(), intact, label, sampled_rate)
+        # All examples of a counted row get the same value, so the row is the unit of the interval.
+        shuffled = replace(shuffled.with_joints(), is_counted=False)
+        changes = Comparison(shuffled, intact, [label], sampled_rate).differences_of(label)
         loss = changes.get("log_loss") or changes["rmse"]
         results.append(
             {"field": field.name, "importance": loss["difference"], "low": loss["low"], "high": loss["high"]}
@@ -63,3 +67,10 @@ def importance(
         if "auc" in changes:
             results[-1]["auc_drop"] = -changes["auc"]["difference"]
     return pa.Table.from_pylist(results).sort_by([("importance", "descending")])
+
+
+def _shuffled_rows(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For each row, the one whose value it gets. A row that stands for more examples gives its value to more."""
+    if weights.min() == weights.max():
+        return random.permutation(len(weights))
+    return random.choice(len(weights), len(weights), p=weights / weights.sum())

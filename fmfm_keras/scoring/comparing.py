@@ -1,6 +1,6 @@
 """`compare`: two models on the same rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,9 @@ import numpy as np
 from fmfm_keras import sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.scoring import intervals
-from fmfm_keras.scoring.evaluating import labelled_predictor, read_labelled, score_batches
+from fmfm_keras.scoring.evaluating import Segments, check_one_column, labelled_predictor, read_labelled, score_batches
 from fmfm_keras.scoring.exports import lacks_schema
+from fmfm_keras.scoring.measures import NO_GROUP
 from fmfm_keras.scoring.predicting import unwrapped
 from fmfm_keras.scoring.predictors import AnyModel, Predictor, with_predictions
 from fmfm_keras.scoring.scored import Predictions, Scored, concatenated
@@ -37,60 +38,99 @@ def compare(
         old: Another. It may have other fields.
         source: Labelled data that neither has trained on.
         group: A column, such as the user, whose rows are not independent of each other. The intervals then take
-            whole groups as their units, and "group_auc" is added.
+            whole groups as their units, and "group_auc" is added. A row whose cell is empty is a unit by itself.
         sampled_rate: The share of the negative rows that `source` has kept, if it was down-sampled.
         label: The label column, if both are exports of version 0.2.0.
 
     Returns:
         For each of "auc", "log_loss" and "calibration", a dict of "new", "old", their "difference", and the "low" and
         "high" ends of its interval. A number has "rmse", "mae" and "mean_error". For a list of labels, one such dict
-        for each that both models predict.
+        for each that both models predict. The ends are NaN where too few clicks or groups bear on a measure.
     """
+    check_one_column(group=group)
     if lacks_schema(new) and not lacks_schema(old):
         second = labelled_predictor(old, label, sampled_rate)
         first = labelled_predictor(new, second.schema, sampled_rate)
     else:
         first = labelled_predictor(new, label, sampled_rate)
         second = labelled_predictor(old, first.schema, 1.0)
-    return unwrapped(first.schema, compare_predictors(first, second, source, group, sampled_rate))
+    comparison, _ = Comparison.of(first, second, source, sampled_rate, group)
+    return unwrapped(first.schema, comparison.differences())
 
 
-def compare_predictors(
-    new: Predictor, old: Predictor | None, source: Source, group: str | None, sampled_rate: float
-) -> Differences:
-    """Without `old`, the comparison is with each label's mean."""
-    shared = _shared_labels(new, old)
-    more = [*(old.schema.input_columns if old else ()), *([group] if group else [])]
+@dataclass(frozen=True)
+class Comparison:
+    """Two models' predictions for the same rows.
+
+    Attributes:
+        labels: Those that both predict, with their joint probabilities.
+    """
+
+    new: Scored
+    old: Scored
+    labels: list[str]
+    sampled_rate: float
+    groups: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        new: Predictor,
+        old: Predictor | None,
+        source: Source,
+        sampled_rate: float,
+        group: str | None,
+        by: str | None = None,
+    ) -> tuple[Comparison, dict[str, np.ndarray]]:
+        """Also gives the rows of each segment of `by`. Without `old`, the new model stands on both sides."""
+        shared = _shared_labels(new, old)
+        rows, segments = _rows_for_both(new, old, source, [name for name in (group, by) if name]), Segments(by)
+        scored, groups = score_batches(new, segments.passing(read_labelled(new, rows, [group, by])), source, group)
+        if groups is not None and (count := len(np.unique(groups[groups != NO_GROUP]))) < _FEWEST_GROUPS:
+            raise DataError(
+                f'"{group}" has {count} values, and an interval needs at least {_FEWEST_GROUPS} groups. Name a finer '
+                "column, such as the user. For the measures of each segment, call fk.evaluate with by=."
+            )
+        theirs = _predictions_of(old, rows) if old else scored.predictions
+        other = replace(scored, predictions=scored.predictions | {name: theirs[name] for name in shared})
+        labels = [*shared, *(name for name, chain in new.schema.joints.items() if set(chain) <= set(shared))]
+        return cls(scored.with_joints(), other.with_joints(), labels, sampled_rate, groups), segments.rows()
+
+    def with_constant(self) -> Comparison:
+        """In place of the old model, one that predicts each label's mean in these rows."""
+        means = {}
+        for name in self.new.labels:
+            labels, _, weights = self.new.known(name, self.sampled_rate)
+            means[name] = np.full(len(self.new.weights), labels @ weights / (weights.sum() or 1))
+        return replace(self, old=replace(self.new, predictions=means), labels=list(means))
+
+    def take(self, rows: np.ndarray) -> Comparison:
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, new=self.new.take(rows), old=self.old.take(rows), groups=groups)
+
+    def differences(self) -> Differences:
+        return {name: self.differences_of(name) for name in self.labels}
+
+    def differences_of(self, name: str, confidence: float = intervals.CONFIDENCE) -> dict[str, dict[str, float]]:
+        """For each measure of one label."""
+        groups = None if self.groups is None else self.groups[self.new.rows_with(name)]
+        is_probability, counts = self.new.is_probability(name), self.new.counts(name)
+        ours, theirs = (
+            intervals.estimates(*each.known(name, self.sampled_rate), is_probability, groups, counts)
+            for each in (self.new, self.old)
+        )
+        return {measure: intervals.difference(ours[measure], theirs[measure], confidence) for measure in ours}
+
+
+def _rows_for_both(new: Predictor, old: Predictor | None, source: Source, extra: list[str]) -> Stored:
+    theirs = old.schema.input_columns if old else ()
     try:
-        rows = Stored(sources.read(source, new.schema.request().with_more(more, new.conventions)), source)
+        return Stored(sources.read(source, new.schema.request().with_more([*theirs, *extra], new.conventions)), source)
     except DataError as error:
-        for name in set(old.schema.input_columns if old else ()) - set(new.schema.input_columns):
+        for name in set(theirs) - set(new.schema.input_columns):
             if f'no column "{name}"' in str(error):
                 raise DataError(f"{error} The old model needs it. An empty column stands for missing values.") from None
         raise
-    scored, groups = score_batches(new, read_labelled(new, rows, [group]), source, group)
-    if groups is not None and (count := len(np.unique(groups))) < _FEWEST_GROUPS:
-        raise DataError(
-            f'"{group}" has {count} values, and an interval needs at least {_FEWEST_GROUPS} groups. Name a finer '
-            "column, such as the user. For the measures of each segment, call fk.evaluate with by=."
-        )
-    theirs = _predictions_of(old, rows) if old else _means_of(scored, sampled_rate)
-    other = replace(scored, predictions=scored.predictions | {name: theirs[name] for name in shared})
-    names = [*shared, *(name for name, chain in new.schema.joints.items() if set(chain) <= set(shared))]
-    scored, other = scored.with_joints(), other.with_joints()
-    return {name: differences_of(scored, other, name, sampled_rate, groups) for name in names}
-
-
-def differences_of(
-    new: Scored, old: Scored, name: str, sampled_rate: float, groups: np.ndarray | None = None
-) -> dict[str, dict[str, float]]:
-    """For each measure of the label `name`."""
-    own_groups = None if groups is None else groups[new.rows_with(name)]
-    ours, theirs = (
-        intervals.estimates(*each.known(name, sampled_rate), new.is_probability(name), own_groups)
-        for each in (new, old)
-    )
-    return {measure: intervals.difference(ours[measure], theirs[measure]) for measure in ours}
 
 
 def _shared_labels(new: Predictor, old: Predictor | None) -> list[str]:
@@ -108,11 +148,3 @@ def _predictions_of(predictor: Predictor, rows: Stored) -> Predictions:
     batches = predictor.schema.read(rows, labelled=False, conventions=predictor.conventions)
     pieces = with_predictions(predictor, ((batch, None) for batch in batches))
     return concatenated([predictions for _, predictions in pieces], predictor.schema.labels)
-
-
-def _means_of(scored: Scored, sampled_rate: float) -> Predictions:
-    means = {}
-    for name in scored.labels:
-        labels, _, weights = scored.known(name, sampled_rate)
-        means[name] = np.full(len(scored.weights), labels @ weights / (weights.sum() or 1))
-    return means

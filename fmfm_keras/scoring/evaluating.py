@@ -20,6 +20,7 @@ from fmfm_keras.scoring.scored import Scored, check_sampled_label, concatenated
 from fmfm_keras.sources import Batch, Source
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.keys import keys_of, tokens_in
+from fmfm_keras.sources.text import offsets_of
 
 MOST_SEGMENTS = 10_000
 
@@ -40,7 +41,7 @@ def evaluate(
         model: A Keras model, its file, or an export's folder.
         source: The data.
         group: A column, such as the user or the request, within which rows are ranked. It need not be a field.
-            Adds "group_auc", "ndcg@10", "mrr@10" and "recall@10".
+            Adds "group_auc", "ndcg@10", "mrr@10" and "recall@10". A row whose cell is empty is in no group.
         k: Where those rankings are cut.
         by: A column of segments. The result then has each of its values as a key, the most frequent first, with that
             segment's measures and its number of "rows".
@@ -53,8 +54,9 @@ def evaluate(
         one such dict for each, and for each joint probability. A measure that needs a class that the rows lack is NaN.
     """
     check_positive(k=k)
+    check_one_column(group=group, by=by)
     predictor = labelled_predictor(model, label, sampled_rate)
-    segments = _Segments(by)
+    segments = Segments(by)
     batches = segments.passing(read_labelled(predictor, source, [group, by]))
     scored, groups = score_batches(predictor, batches, source, group)
     if by is None:
@@ -64,6 +66,15 @@ def evaluate(
         found = measures_of(scored.take(rows), sampled_rate, None if groups is None else groups[rows], k)
         results[name] = unwrapped(predictor.schema, {label: own | {"rows": len(rows)} for label, own in found.items()})
     return results
+
+
+def check_one_column(**columns: str | None) -> None:
+    for argument, name in columns.items():
+        if name is not None and not (isinstance(name, str) and name):
+            raise ValueError(
+                f"{argument} takes the name of one column, not {name!r}. For the combinations of several, add a column "
+                "that joins their values."
+            )
 
 
 def labelled_predictor(model: AnyModel, like: Schema | Labels | None, sampled_rate: float) -> Predictor:
@@ -110,17 +121,32 @@ def score_batches(
     def truth_of(table: pa.RecordBatch) -> _Truth:
         labels = {name: table[name].to_numpy().copy() for name in schema.labels}  # so that the table can be freed
         weights = table[schema.weight].to_numpy().copy() if schema.weight else np.ones(len(table), np.float32)
-        return _Truth(labels, weights, keys_of(table[_as_tokens(group)]) if group else None)
+        return _Truth(labels, weights, _groups_of(table[_as_tokens(group)]) if group else None)
 
     noted = ((batch, truth_of(batch.table)) for batch in batches)
     truths, predictions = zip(*with_predictions(predictor, noted, warns=warns))
     labels = concatenated([truth.labels for truth in truths], schema.labels)
-    scored = Scored(
-        schema, concatenated(predictions, schema.labels), labels, np.concatenate([each.weights for each in truths])
-    )
-    if not scored.weights.any():
+    weights = np.concatenate([truth.weights for truth in truths])
+    if not weights.any():
         raise DataError(f"Every row of {sources.name_of(source)} has weight 0.")
+    is_counted = _are_counts(weights, schema, labels[schema.labels[0]])
+    scored = Scored(schema, concatenated(predictions, schema.labels), labels, weights, is_counted)
     return scored, np.concatenate([truth.groups for truth in truths]) if group else None
+
+
+def _groups_of(tokens: pa.DictionaryArray) -> np.ndarray:
+    is_empty = (np.diff(offsets_of(tokens.dictionary)) == 0).take(tokens.indices)
+    return np.where(is_empty, measures.NO_GROUP, keys_of(tokens))
+
+
+def _are_counts(weights: np.ndarray, schema: Schema, first_label: np.ndarray) -> bool:
+    """Counts and impressions are whole numbers. One weight for each class is a class weight or a sampling weight."""
+    if schema.weight is None or (weights % 1).any():
+        return False
+    if any(label.kind == "rate" for label in schema.targets):
+        return True
+    by_class = (weights[(weights > 0) & rows] for rows in (first_label == 0, first_label != 0))
+    return any(len(own) and own.min() < own.max() for own in by_class)
 
 
 def measures_of(
@@ -135,15 +161,18 @@ def measures_of(
         results[name] = measure(labels, predictions, weights)
         if groups is None:
             continue
-        own_groups, counted = groups[scored.rows_with(name)], weights > 0
+        own_groups = groups[scored.rows_with(name)]
         if is_probability:
             results[name]["group_auc"] = measures.auc(labels, predictions, weights, own_groups)
         if sampled_rate == 1:  # a rank among the rows that were kept says little of the rank among all
-            results[name] |= ranking.at_k(labels[counted], predictions[counted], own_groups[counted], k, is_probability)
+            rows = (weights > 0) & (own_groups != measures.NO_GROUP)
+            counts = None if any(label.kind == "rate" for label in scored.schema.targets) else scored.counts(name)
+            places = None if counts is None else counts[rows]  # a row of rates is one item, however often it was shown
+            results[name] |= ranking.at_k(labels[rows], predictions[rows], own_groups[rows], k, is_probability, places)
     return results
 
 
-class _Segments:
+class Segments:
     """Notes each passing row's value in a column."""
 
     def __init__(self, column: str | None) -> None:
@@ -166,6 +195,8 @@ class _Segments:
 
     def rows(self) -> dict[str, np.ndarray]:
         """The rows of each segment, the largest first."""
+        if not self._parts:
+            return {}
         numbers = np.concatenate(self._parts)
         ends = np.cumsum(np.bincount(numbers, minlength=len(self._numbers)))
         segments = zip(self._numbers, np.split(np.argsort(numbers, kind="stable"), ends[:-1]))

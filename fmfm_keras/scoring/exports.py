@@ -11,6 +11,7 @@ from fmfm_keras.features import Categorical, Field, Numeric, Schema
 from fmfm_keras.features.encoder_files import conventions_from
 from fmfm_keras.features.labels import Labels
 from fmfm_keras.runtime import tf
+from fmfm_keras.scoring.drift import drift_watch_of
 from fmfm_keras.scoring.scored import BATCH_SIZE, Predictions
 from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.ahead import ahead
@@ -40,6 +41,7 @@ class ExportPredictor:
     def __init__(self, folder: Path, like: Schema | Labels | None) -> None:
         if not (folder / INPUTS_FILE).exists():
             raise ValueError(f"{folder} has no {INPUTS_FILE}, so fk.export did not write it. Copy the whole folder.")
+        self._folder = folder
         self._inputs = json.loads((folder / INPUTS_FILE).read_bytes())
         self._loaded = tf.saved_model.load(str(folder))  # it owns the variables
         self._signature = self._loaded.signatures["serving_default"]
@@ -51,14 +53,16 @@ class ExportPredictor:
             self.conventions = Conventions(version=1)
 
     def predicted(self, batches: Iterable[Batch], batch_size: int | None, warns: bool) -> Iterator[Predictions]:
-        size = batch_size or BATCH_SIZE
-        for batch in ahead(iter(batches)):
+        size, watch = batch_size or BATCH_SIZE, drift_watch_of(self._folder) if warns else None
+        for batch in ahead(watch.passing(batches) if watch else iter(batches)):
             inputs = {own["input"]: raw_tensor(batch.table[column]) for column, own in self._inputs.items()}
             for start in range(0, len(batch), size):
                 outputs = self._signature(**{name: tensor[start : start + size] for name, tensor in inputs.items()})
                 yield {
                     label: np.array(outputs[name]) for label, name in zip(self.schema.labels, self.schema.output_names)
                 }
+        if watch:
+            watch.warn()
 
 
 def _schema_from_inputs(

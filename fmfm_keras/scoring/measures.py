@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 
+NO_GROUP = -1
+"""The group of a row whose cell is empty. Any other group is a number of 0 or more."""
+
 _EPSILON = 1e-7
 
 
-def areas_of(
+def _areas_of(
     labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
 ) -> tuple[np.ndarray, ...]:
     """For each group: its AUC times its positives times its negatives, and those two."""
@@ -23,15 +26,24 @@ def areas_of(
     return tuple(np.add.reduceat(part, starts) for part in (positives * below, positives, negatives))
 
 
+def aucs_of_groups(
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The AUC and the weight of each group that holds both classes. Without `groups`, all rows are one group."""
+    if groups is not None:
+        rows = groups != NO_GROUP
+        labels, scores, weights, groups = labels[rows], scores[rows], weights[rows], groups[rows]
+    if not len(labels):
+        return np.zeros(0), np.zeros(0)
+    areas, positives, negatives = _areas_of(labels, scores, weights, groups)
+    both = (positives > 0) & (negatives > 0)
+    return areas[both] / (positives * negatives)[both], (positives + negatives)[both]
+
+
 def auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None) -> float:
     """The AUC; with `groups`, the mean over those that hold both classes, weighted by their rows. Else NaN."""
-    if not len(labels):
-        return math.nan
-    areas, positives, negatives = areas_of(labels, scores, weights, groups)
-    both = (positives > 0) & (negatives > 0)
-    if not both.any():
-        return float("nan")
-    return float(np.average(areas[both] / (positives * negatives)[both], weights=(positives + negatives)[both]))
+    aucs, sizes = aucs_of_groups(labels, scores, weights, groups)
+    return float(np.average(aucs, weights=sizes)) if len(aucs) else math.nan
 
 
 def with_close_ones_tied(probabilities: np.ndarray) -> np.ndarray:

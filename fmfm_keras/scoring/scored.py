@@ -74,12 +74,17 @@ def check_sampled_label(labels: Sequence[Label], kept_rate: float) -> None:
 
 @dataclass
 class Scored:
-    """The predictions for some examples, with their labels and weights where they had them. NaN is a missing label."""
+    """The predictions for some examples, with their labels and weights where they had them. NaN is a missing label.
+
+    Attributes:
+        is_counted: Whether each weight is the number of examples that its row stands for.
+    """
 
     schema: Schema
     predictions: Predictions
     labels: dict[str, np.ndarray]
     weights: np.ndarray
+    is_counted: bool = False
 
     @classmethod
     def of(
@@ -111,7 +116,7 @@ class Scored:
         predictions, labels = (
             {name: own[rows] for name, own in part.items()} for part in (self.predictions, self.labels)
         )
-        return Scored(self.schema, predictions, labels, self.weights[rows])
+        return replace(self, predictions=predictions, labels=labels, weights=self.weights[rows])
 
     def with_joints(self) -> Scored:
         """With a further label for each joint probability. It is 0 wherever one of its labels is."""
@@ -143,4 +148,32 @@ class Scored:
     def known(self, name: str, sampled_rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The labels, the predictions and the weights of those examples."""
         rows = self.rows_with(name)
-        return self.labels[name][rows], self.predictions[name][rows], self.row_weights(sampled_rate)[rows]
+        weights = self.row_weights(sampled_rate)
+        if name in self.schema.joints:
+            weights = self._weights_for_joint(self.schema.joints[name], weights)
+        return self.labels[name][rows], self.predictions[name][rows], weights[rows]
+
+    def counts(self, name: str) -> np.ndarray | None:
+        """How many examples each row with this label stands for. None where each is one."""
+        return self.weights[self.rows_with(name)].astype(np.float64) if self.is_counted else None
+
+    def examples_of_rarer_class(self, name: str) -> int:
+        """For a label that is a number, all examples that have it."""
+        labels, _, weights = self.known(name, 1.0)
+        counts, has_weight = self.counts(name), weights > 0
+        if not self.is_probability(name):
+            return round(has_weight.sum() if counts is None else counts.sum())
+        if counts is None:
+            return int(min(np.sum(has_weight & (labels > 0)), np.sum(has_weight & (labels < 1))))
+        return round(min(counts @ labels, counts @ (1 - labels)))
+
+    def _weights_for_joint(self, chain: Sequence[str], weights: np.ndarray) -> np.ndarray:
+        """The clicks that have the next label stand for those that lack it too. Else clicks would seem too rare."""
+        for condition, label in itertools.pairwise(chain):
+            is_asked = self.labels[condition] == 1
+            asked, answered = weights[is_asked].sum(), weights[is_asked & ~np.isnan(self.labels[label])].sum()
+            if answered:
+                weights = np.where(is_asked, weights * (asked / answered), weights)
+            elif asked:  # nothing is known of this label
+                return np.zeros_like(weights)
+        return weights

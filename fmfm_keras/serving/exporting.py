@@ -14,13 +14,14 @@ from fmfm_keras.models.caching import SIDES
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend, tf
-from fmfm_keras.scoring.exports import INPUTS_FILE, SCHEMA_FILE
+from fmfm_keras.scoring.drift import save_drift_reference
+from fmfm_keras.scoring.exports import INPUTS_FILE, SCHEMA_FILE, version_folder
 from fmfm_keras.serving.checking import Trial, check_export
-from fmfm_keras.serving.gate import refuse_if_worse
+from fmfm_keras.serving.gate import Gate
 from fmfm_keras.serving.scoring import Scoring
 from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, safe_names, signatures_of
 from fmfm_keras.serving.tables import QUANTIZATIONS
-from fmfm_keras.serving.versions import publish
+from fmfm_keras.serving.versions import check_base_folder, publish
 from fmfm_keras.serving.warmup import write_warmup
 from fmfm_keras.sources import Source
 
@@ -34,7 +35,9 @@ def export(
     quantize: str | None = None,
     unless_worse_on: Source | None = None,
     group: str | None = None,
+    by: str | None = None,
     sampled_rate: float = 1.0,
+    allow_new_inputs: bool = False,
 ) -> Path:
     """Write a new numbered version for TF Serving below `path`, and return its folder.
 
@@ -46,25 +49,32 @@ def export(
 
     Args:
         model: Built on an encoder, or its file.
-        path: The model's base folder, on a local or mounted disk.
+        path: The model's base folder, above the numbered ones, on a local or mounted disk.
         context: The columns that all candidates of a request share. Adds the signature `rank`, which takes them
             as `[1]` and the others as `[1, N]`, and returns `[1, N]`.
         cache: Store Mv for each feature, so that no matrix product is left. True or "memory" stores the side of
             each pair that takes less memory, "flops" the one with the shorter vector.
         quantize: "int8" or "float16", for the tables.
-        unless_worse_on: Labelled data on which the new version is compared with the newest one below `path`. If
-            there is none, it must not be worse than guessing.
-        group: For that comparison, as in `compare`.
-        sampled_rate: For that comparison, as in `compare`.
+        unless_worse_on: Turns the gate on. On this labelled data the new version must not be clearly worse than the
+            newest one below `path`, or than a constant. It must also serve the requests that the newest one serves.
+            The figures go into `assets.extra/gate.json`.
+        group: For the gate, as in `compare`.
+        by: A column of segments. The gate checks each large one too.
+        sampled_rate: For the gate, as in `compare`.
+        allow_new_inputs: The gate lets the new version need further inputs, or take one in another type or shape.
 
     Raises:
-        WorseModelError: If the new version is clearly worse. Nothing is published then.
+        WorseModelError: If the gate stops the new version. Its `report` has the figures. Nothing is published then.
+        DataError: If the gate's rows are too few to tell, or the model has trained on them.
     """
     require_tensorflow_backend("fk.export", "save the model, then load and export it in a process that has")
     refuse_forked_process()
-    if unless_worse_on is None and (group is not None or sampled_rate != 1):
-        raise ValueError("group and sampled_rate describe the data in unless_worse_on. Pass that too.")
+    if unless_worse_on is None and (group is not None or by is not None or sampled_rate != 1 or allow_new_inputs):
+        raise ValueError("group, by, sampled_rate and allow_new_inputs are for the gate. Pass unless_worse_on too.")
     model = load_model(model)
+    gate = None
+    if unless_worse_on is not None:
+        gate = Gate(unless_worse_on, group, by, sampled_rate, allow_new_inputs)
     check_wiring(model)
     encoder = encoder_of(model)
     side = SIDES[0] if cache is True else cache or None
@@ -74,6 +84,8 @@ def export(
         )
     if "://" in os.fspath(path):
         raise ValueError(f"{path} is remote, where a version cannot appear atomically. Export locally, then copy it.")
+    base = Path(path).expanduser()
+    check_base_folder(base)
     context = _context_columns(encoder.schema, [context] if isinstance(context, str) else context)
     for weight in model.weights:
         if not np.isfinite(weight.numpy()).all():
@@ -102,11 +114,11 @@ def export(
         extra.mkdir()
         write_warmup(signatures, extra / "tf_serving_warmup_requests")
         _describe(folder, encoder, context)
+        save_drift_reference(encoder, folder)
         check_export(folder, model, trial, context, quantize)
-        if unless_worse_on is not None:
-            refuse_if_worse(folder, base, unless_worse_on, group, sampled_rate)
+        if gate:
+            gate.check(folder, version_folder(base))
 
-    base = Path(path).expanduser()
     return publish(base, write)
 
 

@@ -12,6 +12,17 @@ from fmfm_keras.storing import UNFINISHED, flush_to_disk
 _ABANDONED_SECONDS = 24 * 3600
 
 
+def check_base_folder(folder: Path) -> None:
+    """Raises for the folder of one version. A server would take it for the newest one, and find no model in it."""
+    folder = folder.resolve()
+    holds_versions = any(folder.glob("[0-9]*/saved_model.pb"))
+    if (folder / "saved_model.pb").exists() or (folder.name.isdecimal() and not holds_versions):
+        raise ValueError(
+            f"{folder} is the folder of one version, and export numbers the versions itself. Pass the folder above the "
+            f"versions, such as {folder.parent}, whose name is no number."
+        )
+
+
 def publish(folder: Path, write: Callable[[Path], None]) -> Path:
     """Have `write` fill a new folder, then rename that to the next free number. A server loads only those."""
     folder.mkdir(parents=True, exist_ok=True)
