@@ -1,16 +1,22 @@
 """The commands. Each passes its options on to the Python call of the same name."""
 
 import dataclasses
+import inspect
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import fmfm_keras as fk
 from fmfm_keras.cli.config import Config
-from fmfm_keras.cli.running import Command, KeyAndValue
+from fmfm_keras.cli.running import Command
+from fmfm_keras.cli.values import KeyAndValue, has_type, literal, name_of_type
 from fmfm_keras.storing import check_writable
+
+if TYPE_CHECKING:
+    import keras
 
 type Result = Mapping[str, Any]
 
@@ -38,21 +44,33 @@ def main() -> None:
     """
 
 
-@main.command(cls=Command, needs=("source", "out"))
+@main.command(
+    cls=Command,
+    needs=("source", "out"),
+    replaces={
+        "label": ["schema"],
+        "schema": ["label", "ignore", "weight", "fields"],
+        "time": ["valid", "valid_sampled_rate"],
+        "valid": ["time"],
+        "warm_start": ["model", "options"],  # so that the config of the first run serves the later ones too
+    },
+)
 @_source
 @click.option("--label", multiple=True, metavar="COLUMN", help="The column to predict. Repeat it for several.")
 @click.option("--out", metavar="FILE", help="The .keras file to write.")
 @_valid
 @click.option("--model", metavar="NAME", help="A builder, such as fmfm (the default) or deep_fm, or auto.")
-@click.option("--option", "options", type=KeyAndValue(), multiple=True, help="For the builder: embedding_dim=32.")
+@click.option("--option", "options", type=KeyAndValue(literal), multiple=True, help="For the builder: l2=1e-4.")
 @click.option("--warm-start", metavar="FILE", help="A .keras file to go on from.")
 @click.option("--schema", metavar="FILE", help="A saved schema, in place of inference.")
 @click.option("--ignore", multiple=True, metavar="COLUMN", help="A column to leave out.")
 @click.option("--weight", metavar="COLUMN", help="A column of row weights.")
 @click.option("--time", metavar="COLUMN", help="The latest rows by this column validate.")
-@click.option("--random-holdout", is_flag=True, help="Random rows validate, even if the data has a timestamp.")
+@click.option("--random-holdout", is_flag=True, hidden=True)  # accepted for older scripts: it is the default
 @click.option("--memory/--no-memory", default=None, help="Whether the model may remember exact pairs of ids.")
-@click.option("--pretrained", type=KeyAndValue(), multiple=True, help="A field's first vectors: item=vectors.parquet.")
+@click.option(
+    "--pretrained", type=KeyAndValue(str), multiple=True, help="A field's first vectors: item=vectors.parquet."
+)
 @click.option("--freeze", multiple=True, metavar="FIELD", help="A field whose pretrained vectors do not train.")
 @_epochs
 @click.option("--time-budget", type=float, metavar="SECONDS", help="After so long, the epochs end.")
@@ -75,25 +93,23 @@ def train(config: Config, source: Sequence[str], out: str, **given: Any) -> Resu
     from fmfm_keras.runtime import tf
     from fmfm_keras.team import Team
 
+    _refuse_evaluator()
     target = _model_file(out)
     strategies = {"devices": tf.distribute.MirroredStrategy, "workers": tf.distribute.MultiWorkerMirroredStrategy}
     strategy = strategies[given.pop("strategy")]() if "strategy" in given else tf.distribute.get_strategy()
     labels, builder_options = config.labels(given.pop("label", ())), given.pop("options", {})
     if not (labels or "schema" in given or "warm_start" in given):
         raise click.UsageError("Name the column to predict, as in --label click.")
-    if "warm_start" in given and builder_options == config.section("train").get("options"):
-        builder_options = {}  # the config of the first run serves the later ones too
+    _check_builder_options(builder_options)
     if "schema" in given:
         given["schema"] = fk.Schema.load(given["schema"])
-    if given.pop("random_holdout", False):
-        given["time"] = False
+    given.pop("random_holdout", None)
     label = labels[0] if len(labels) == 1 else labels or None
     options = _for_training(config, given) | builder_options
     model = fk.train(config.source(source), label, overrides=config.fields(), strategy=strategy, **options)
     if Team.of(strategy).is_chief:
         model.save(target)
-    settings = {name: value for name, value in fk.settings_of(model).items() if name != "tried"}
-    return {"out": target, "model": model.name, "epochs": len(model.history.history.get("loss", ())), **settings}
+    return {"out": target, "model": model.name, **_figures_of_run(model), **fk.settings_of(model)}
 
 
 @main.command(cls=Command, needs=("model", "source"))
@@ -145,10 +161,11 @@ def compare(config: Config, new: str, old: str, source: Sequence[str], **options
 @_quiet
 def shrink(config: Config, model: str, source: Sequence[str], out: str, **given: Any) -> Result:
     """Give each field only the embedding size that it needs."""
+    _refuse_evaluator()
     target = _model_file(out)
     small = fk.shrink(model, config.source(source), **_for_training(config, given))
     small.save(target)
-    return {"out": target, **dataclasses.asdict(fk.cost(small))}
+    return {"out": target, **_figures_of_run(small), **dataclasses.asdict(fk.cost(small))}
 
 
 @main.command(cls=Command, needs=("model", "folder"))
@@ -156,14 +173,54 @@ def shrink(config: Config, model: str, source: Sequence[str], out: str, **given:
 @click.argument("folder", required=False, metavar="FOLDER")
 @click.option("--unless-worse-on", multiple=True, metavar="SOURCE", help="Publish only if no worse on this data.")
 @_group
+@click.option("--by", metavar="COLUMN", help="The gate checks each large segment too.")
 @_sampled_rate
+@click.option("--allow-new-inputs", is_flag=True, help="The gate accepts inputs that the live version does not need.")
 @click.option("--context", multiple=True, metavar="COLUMN", help="A column that all candidates of a request share.")
 @click.option("--quantize", type=click.Choice(["int8", "float16"]), help="Store the tables with fewer bits.")
 @click.option("--cache", type=click.Choice(["memory", "flops"]), help="Store the paper's intermediate vectors.")
 def export(config: Config, model: str, folder: str, unless_worse_on: Sequence[str] = (), **options: Any) -> Result:
     """Publish a model as the next version for TF Serving."""
-    gate = config.source(unless_worse_on) if unless_worse_on else None
-    return {"version": fk.export(model, folder, unless_worse_on=gate, **options)}
+    from fmfm_keras.serving.gate import REPORT_FILE
+
+    if not unless_worse_on:
+        return {"version": fk.export(model, folder, **options)}
+    version = fk.export(model, folder, unless_worse_on=config.source(unless_worse_on), **options)
+    return {"version": version, "gate": json.loads((version / REPORT_FILE).read_bytes())}
+
+
+def _refuse_evaluator() -> None:
+    """Such a task runs the workers' command, but is no part of their run. It would train alone, over their files."""
+    from fmfm_keras.runtime import tf
+
+    if tf.distribute.cluster_resolver.TFConfigClusterResolver().task_type == "evaluator":
+        raise ValueError(
+            'TF_CONFIG gives this task the type "evaluator", which does not train. The workers validate by themselves. '
+            "Take the evaluator out of the job, or have it run fmfm-keras evaluate."
+        )
+
+
+def _check_builder_options(options: Mapping[str, Any]) -> None:
+    """`train` reports a name that the builder does not take."""
+    builders = [inspect.signature(builder).parameters for builder in fk.models.BUILDERS.values()]
+    for name, value in options.items():
+        if name in inspect.signature(fk.train).parameters:
+            raise click.UsageError(f'"{name}" is no option of a builder. See --help for the options of train itself.')
+        types = [parameters[name].annotation for parameters in builders if name in parameters]
+        if types and not any(has_type(value, own) for own in types):
+            raise click.UsageError(f'The option "{name}" must be {name_of_type(types[0])}, not {value!r}.')
+
+
+def _figures_of_run(model: keras.Model) -> Result:
+    """The measures of each epoch, and those of the one whose weights were kept, if any rows validated."""
+    from fmfm_keras.features import holder_of
+
+    history, record = model.history.history, holder_of(model).record
+    figures = {"epochs": len(history.get("loss", ()))}
+    if history and record and (kept := record.settings.get("kept_epoch")):
+        figures["kept_epoch"] = kept
+        figures |= {name: values[kept - 1] for name, values in history.items() if name.startswith("val_")}
+    return figures | {"history": history}
 
 
 def _model_file(out: str) -> Path:

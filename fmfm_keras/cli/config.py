@@ -10,17 +10,26 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import fmfm_keras as fk
+from fmfm_keras.cli import values
 
 if TYPE_CHECKING:
     from fmfm_keras.features import Field
     from fmfm_keras.sources import Source
 
 _ABOUT_THE_DATA = ("files", "join", "fields")
-_JOIN_KEYS = ("table", "on", "prefix", "files")
+_FILES = {
+    "format": str,
+    "delimiter": str,
+    "columns": list[str],
+    "quoted": bool,
+    "encoding": str,
+    "decimal": str,
+}
+_JOIN = {"table": str | list[str], "on": str | list[str] | dict[str, str], "prefix": str, "files": dict}
 
 
 class Config:
-    """The whole file is checked as it is read, also the sections of other commands."""
+    """The keys and their types are checked as the file is read, also in the sections of other commands."""
 
     def __init__(self, path: Path | None, commands: Mapping[str, click.Command]) -> None:
         self._name = str(path)
@@ -32,11 +41,32 @@ class Config:
         for name, command in commands.items():
             keys = [str(parameter.name) for parameter in command.params if parameter.name != "config"]
             self._check(self.section(name), keys, f"[{name}]")
+            self.options(command)
+        self._check_types(self.section("files"), _FILES, "[files]")
         for table in self._tables("join"):
-            self._check(table, _JOIN_KEYS, "[[join]]", required=_JOIN_KEYS[:2])
+            self._check_types(table, _JOIN, "[[join]]", required=("table", "on"))
+            self._check_types(table.get("files", {}), _FILES, "files of [[join]]")
 
     def section(self, name: str) -> Mapping[str, Any]:
         return self._content.get(name, {})
+
+    def options(self, command: click.Command) -> dict[str, Any]:
+        """Its section, as if it had been typed."""
+        section, options = self.section(str(command.name)), {}
+        for parameter in command.params:
+            if parameter.name in section:
+                try:
+                    options[parameter.name] = values.from_config(parameter, section[parameter.name])
+                except click.BadParameter as error:
+                    place = f'"{parameter.name}" in [{command.name}]'
+                    raise click.ClickException(f"{self._name}: {place}: {error.message}") from None
+        return options
+
+    def set_aside(self, command: str, keys: Iterable[str]) -> None:
+        """Forget these keys of the command's section, or of the top."""
+        for key in keys:
+            table = self._content if key in _ABOUT_THE_DATA else self._content.get(command, {})
+            table.pop(key, None)
 
     def source(self, paths: Sequence[str]) -> Source:
         """The files, read as `[files]` says, with every `[[join]]`."""
@@ -59,7 +89,6 @@ class Config:
         return [label if isinstance(label, str) else self._made(fk.Label, label, "a label") for label in given]
 
     def _files(self, paths: str | Sequence[str], options: Mapping[str, Any]) -> list[fk.Files]:
-        self._check(options, ("format", "delimiter", "columns", "quoted", "encoding", "decimal"), "[files]")
         return [fk.Files(path, **options) for path in ([paths] if isinstance(paths, str) else paths)]
 
     def _tables(self, key: str) -> list[Mapping[str, Any]]:
@@ -71,8 +100,16 @@ class Config:
     def _made(self, kind: type, options: Mapping[str, Any], place: str) -> Any:
         known = dataclasses.fields(kind)
         required = [option.name for option in known if option.default is dataclasses.MISSING]
-        self._check(options, [option.name for option in known], place, required)
+        self._check_types(options, {option.name: option.type for option in known}, place, required)
         return kind(**options)
+
+    def _check_types(self, table: Any, types: Mapping[str, Any], place: str, required: Iterable[str] = ()) -> None:
+        self._check(table, types, place, required)
+        for key, value in table.items():
+            if not values.has_type(value, types[key]):
+                raise click.ClickException(
+                    f'{self._name}: "{key}" in {place} must be {values.name_of_type(types[key])}, not {value!r}.'
+                )
 
     def _check(self, table: object, known: Collection[str], place: str, required: Iterable[str] = ()) -> None:
         if not isinstance(table, Mapping):

@@ -5,7 +5,7 @@ import importlib
 import logging
 import os
 import sys
-import tomllib
+import traceback
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,27 +14,13 @@ from typing import Any
 import click
 
 import fmfm_keras
-from fmfm_keras.cli import showing
+from fmfm_keras.cli import showing, streams
 from fmfm_keras.cli.config import Config
-from fmfm_keras.errors import WorseModelError
+from fmfm_keras.cli.values import KeyAndValue
+from fmfm_keras.errors import GateError, WorseModelError
 
 REFUSED_BY_THE_GATE = 3
 INTERRUPTED = 130
-
-
-class KeyAndValue(click.ParamType):
-    """`KEY=VALUE`, where the value is read as TOML if it can be, and else as text."""
-
-    name = "key=value"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, Any]:
-        key, sign, text = value.partition("=")
-        if not sign:
-            self.fail(f"write it as key=value, not {value!r}.", param, ctx)
-        try:
-            return key, tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            return key, text
 
 
 class Command(click.Command):
@@ -42,11 +28,18 @@ class Command(click.Command):
 
     Args:
         needs: The parameters that the command line or the config must give.
+        replaces: For an option, the keys of the config that it cannot go with. Typing it sets those aside.
     """
 
-    def __init__(self, *args: Any, needs: Collection[str] = (), **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        needs: Collection[str] = (),
+        replaces: Mapping[str, Collection[str]] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.needs = needs
+        self.needs, self._replaces = needs, replaces or {}
         config_file = click.Path(exists=True, dir_okay=False, path_type=Path)
         self.params += [
             click.Option(["--config"], type=config_file, help="A TOML file of the run. The command line overrides it."),
@@ -55,60 +48,52 @@ class Command(click.Command):
             click.Option(["--traceback"], is_flag=True, help="Show where in the code an error came from."),
         ]
 
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        """Of a repeated option click keeps the last. Whoever names two columns or configs wants both, so refuse."""
+        _, _, typed = self.make_parser(context).parse_args(list(args))
+        for option in typed:
+            is_meant_to_add = option.metavar == "COLUMN" or option.name == "config"
+            if is_meant_to_add and not option.multiple and typed.count(option) > 1:
+                raise click.UsageError(f"{option.opts[0]} is given more than once, and takes only one value.", context)
+        return super().parse_args(context, args)
+
     def invoke(self, context: click.Context) -> None:
         group = context.find_root().command
         assert isinstance(group, click.Group) and self.callback is not None
         config = Config(context.params["config"], group.commands)
-        options = self._options(context, config.section(str(self.name)))
+        options = self._options(context, config)
         as_json, modules, shows_traceback = (options.pop(name, ()) for name in ("json", "modules", "traceback"))
-        # Only the result goes to stdout.
-        with _errors_as_messages(bool(shows_traceback)), contextlib.redirect_stdout(sys.stderr):
+        streams.open_closed_streams()
+        with _errors_as_messages(bool(as_json), bool(shows_traceback)), streams.progress_on_stderr():
             _load_package(modules)
-            result = self.callback(config, **options)
-        click.echo(showing.as_json(result) if as_json else showing.as_text(result))
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                result = self.callback(config, **options)
+        streams.print_result(showing.as_json(result) if as_json else showing.as_text(result))
 
-    def _options(self, context: click.Context, section: Mapping[str, Any]) -> dict[str, Any]:
+    def _options(self, context: click.Context, config: Config) -> dict[str, Any]:
         """Those that nobody set are left out, so that the defaults are those of the Python call."""
-        options = {}
+        typed = {
+            name: value
+            for name, value in context.params.items()
+            if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE and value != ()
+        }
+        config.set_aside(str(self.name), [key for name in typed for key in self._replaces.get(name, ())])
+        configured = config.options(self)
+        options = configured | typed
         for parameter in self.params:
             name = str(parameter.name)
-            configured = _from_config(parameter, context, section[name]) if name in section else None
-            given = context.params[name]
-            is_given = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE and given != ()
-            if isinstance(parameter.type, KeyAndValue) and (is_given or configured):
-                options[name] = (configured or {}) | dict(given or ())
-            elif is_given or configured is not None:
-                options[name] = given if is_given else configured
-            elif name in self.needs:
+            if isinstance(parameter.type, KeyAndValue) and name in typed:
+                options[name] = configured.get(name, {}) | dict(typed[name])
+            elif name in self.needs and name not in options:
                 raise click.MissingParameter(ctx=context, param=parameter)
         options.pop("config", None)
         return options
 
 
-def _from_config(parameter: click.Parameter, context: click.Context, value: Any) -> Any:
-    """The value is checked as if it had been typed. A table, such as a label with options, stays as it is."""
-    if isinstance(parameter.type, KeyAndValue):
-        if not isinstance(value, dict):
-            raise click.BadParameter(f"the config must give a table of keys, not {value!r}.", context, parameter)
-        return value
-    if isinstance(value, bool) and parameter.type is click.STRING:
-        advice = " To hold out random rows, write random_holdout = true." if parameter.name == "time" else ""
-        raise click.BadParameter(f"the config must give text, not {str(value).lower()}.{advice}", context, parameter)
-    takes_several = parameter.multiple or parameter.nargs == -1
-    if isinstance(value, list) and not takes_several:
-        raise click.BadParameter(f"the config must give one value, not {value!r}.", context, parameter)
-    values = [
-        own
-        if isinstance(own, dict) and parameter.name == "label"
-        else parameter.type.convert(str(own), parameter, context)
-        for own in (value if isinstance(value, list) else [value])
-    ]
-    return tuple(values) if takes_several else values[0]
-
-
 def _load_package(modules: Sequence[str]) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _no_standard_error():  # TensorFlow writes some lines as it loads, whatever its log level
+    with streams.no_stderr():  # TensorFlow writes some lines as it loads, whatever its log level
         importlib.import_module("keras")
         if "train" not in vars(fmfm_keras):  # it held its imports back, for the sake of --help
             importlib.reload(fmfm_keras)
@@ -121,33 +106,21 @@ def _load_package(modules: Sequence[str]) -> None:
 
 
 @contextlib.contextmanager
-def _no_standard_error() -> Iterator[None]:
-    sys.stderr.flush()
-    kept = os.dup(2)
+def _errors_as_messages(as_json: bool, shows_traceback: bool) -> Iterator[None]:
     try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
         yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
-
-
-@contextlib.contextmanager
-def _errors_as_messages(shows_traceback: bool) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
-            yield
     except KeyboardInterrupt:
-        click.echo("Interrupted.", err=True)
+        streams.print_message("Interrupted.")
         sys.exit(INTERRUPTED)
+    except click.ClickException:
+        raise
     except Exception as error:
-        if shows_traceback or isinstance(error, click.ClickException):
-            raise
         is_explained = isinstance(
             error, ValueError | TypeError | OSError | MemoryError | ArithmeticError | RuntimeError
         )
-        failure = click.ClickException(str(error) if is_explained else f"{error!r}. Add --traceback to see where.")
-        failure.exit_code = REFUSED_BY_THE_GATE if isinstance(error, WorseModelError) else 1  # type: ignore[misc]
-        raise failure from None
+        message = str(error) if is_explained else f"{error!r}. Add --traceback to see where."
+        if as_json:
+            figures = {"gate": error.report} if isinstance(error, GateError) else {}
+            streams.print_result(showing.as_json({"error": message, **figures}))
+        streams.print_message(traceback.format_exc().rstrip() if shows_traceback else f"Error: {message}")
+        sys.exit(REFUSED_BY_THE_GATE if isinstance(error, WorseModelError) else 1)

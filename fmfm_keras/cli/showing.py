@@ -20,13 +20,21 @@ def _without_nan(value: Any) -> Any:
 
 
 def as_text(result: Mapping[str, Any]) -> str:
-    """A flat result has a line for each value. A nested one is a table, with a row for each innermost dict."""
+    """A flat result has a line for each value. A nested one is a table, with a row for each innermost dict.
+
+    Reports within a flat result are too long for a line, and are only in the JSON.
+    """
     if not all(isinstance(value, Mapping) for value in result.values()):
-        return _aligned([[key, _cell(value)] for key, value in result.items()])
+        return _aligned([[key, _cell(value)] for key, value in result.items() if not _is_report(value)])
     rows = list(_innermost(result, ()))
     columns = list(dict.fromkeys(key for _, values in rows for key in values))
     lines = [[" / ".join(path), *(_cell(values.get(column, "")) for column in columns)] for path, values in rows]
     return _aligned([["", *columns], *lines])
+
+
+def _is_report(value: Any) -> bool:
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+    return any(isinstance(part, Mapping | list) for part in parts)
 
 
 def _innermost(result: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Mapping[str, Any]]]:
