@@ -5,31 +5,32 @@ import sys
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import fmfm_keras as fk
 from tests.support import ROOT, python
 
-IMPORT = """
+TRAIN_AND_EXPORT = """
 import sys, keras
 before = set(sys.modules)
 import fmfm_keras as fk
 assert "installed" in fk.__file__
 assert not {"matplotlib", "tensorflow_io", "tensorflow_serving", "polars", "duckdb"} & (set(sys.modules) - before)
+model = fk.train("log.csv", "click", epochs=1, verbose=False)
+model.save("model.keras")
+fk.export(model, "served")
 """
 
 THREE_DAYS = """
 set -eu
 sh daily.sh day0.csv day1.csv
 sh daily.sh day1.csv day2.csv
-fmfm-keras train flipped.csv --label click --out new.keras --quiet
+fmfm-keras train flipped.csv --label click --out new.keras --epochs 3 --quiet
 fmfm-keras export new.keras served --unless-worse-on day2.csv || echo "stopped with $?"
 fmfm-keras predict served day2.csv --keep id --out scores.csv
 """
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_a_shell_script_retrains_gates_and_scores_from_an_install_outside_the_checkout(way, tmp_path):
+def install(way, tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "fmfm_keras", source / "fmfm_keras", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
@@ -44,13 +45,25 @@ def test_a_shell_script_retrains_gates_and_scores_from_an_install_outside_the_ch
         target = f"git+{source.as_uri()}"
     installed = tmp_path / "installed"
     subprocess.run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", installed, target], check=True)
-    assert python("-c", IMPORT, cwd=tmp_path, env={"PYTHONPATH": str(installed)}).stdout == ""
     assert (installed / "fmfm_keras/py.typed").exists()
+    assert (installed / "bin/fmfm-keras").exists()
+    return installed
 
+
+def test_an_install_from_git_trains_and_exports(tmp_path):
+    installed, log = install("git", tmp_path), fk.synthetic_log(1000)
+    log.write_csv(tmp_path / "log.csv")
+    assert python("-c", TRAIN_AND_EXPORT, cwd=tmp_path, env={"PYTHONPATH": str(installed)}).stdout == ""
+    served, saved = (fk.predict(tmp_path / name, log.table) for name in ("served", "model.keras"))
+    np.testing.assert_allclose(served, saved, atol=1e-5)
+
+
+def test_a_shell_script_retrains_gates_and_scores_from_a_wheel(tmp_path):
+    installed = install("wheel", tmp_path)
     for day in range(3):
         rows = fk.synthetic_log(5000, day=day).table.to_pandas().assign(id=[f"{number:07}" for number in range(5000)])
         rows.to_csv(tmp_path / f"day{day}.csv", index=False)
-    rows.assign(click=1 - rows["click"]).to_csv(tmp_path / "flipped.csv", index=False)
+    pd.read_csv(tmp_path / "day0.csv").eval("click = 1 - click").to_csv(tmp_path / "flipped.csv", index=False)
     shutil.copy(ROOT / "examples/daily.sh", tmp_path)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     environment |= {"PYTHONPATH": str(installed), "PATH": f"{installed / 'bin'}:{os.defpath}"}
