@@ -8,7 +8,7 @@ import fmfm_keras as fk
 from tests import shop
 from tests.support import python, randomized, written
 
-IDS = ["007", "7.0", " padded ", "=1+1", 'say "hi", twice', "NA", "1e5", "tr\u00e8s\nbien"]
+IDS = ["007", "7.0", " padded ", "-x_9", 'say "hi", twice', "NA", "1e5", "tr\u00e8s\nbien"]
 
 
 @pytest.mark.parametrize("name", ["scores.csv", "scores.parquet", "scores.tsv.gz"])
@@ -27,6 +27,20 @@ def test_kept_columns_come_back_as_they_were_written(name, trained, test_log, tm
     assert list(found) == ["id", "price", "probability"]
     assert found[["id", "price"]].values.tolist() == rows[["id", "price"]].values.tolist()
     np.testing.assert_array_equal(found["probability"].astype("float32"), fk.predict(trained, rows))
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.tsv", "scores.parquet"])
+def test_a_formula_stays_text_where_a_spreadsheet_may_open_it(name, tmp_path):
+    formulas = ["=1+1", "@SUM(A1:A2)", "-2+3", "+cmd|' /C calc'!A0", "\t=A1", " =A1"]
+    plain = ["-5", "-1.5e+30", "+49 30 1234", "@handle", "-xK9-a", "a=b"]
+    rows = {"site": ["a"] * 12, "=note()": formulas + plain, "y": [0, 1] * 6}
+    model = fk.models.lr(fk.FieldEncoder.fit(fk.Schema([fk.Categorical("site")], "y"), rows))
+    path = fk.predict(model, rows, keep=["=note()"], to=tmp_path / name)
+    if name.endswith("parquet"):
+        assert pd.read_parquet(path)["=note()"].tolist() == formulas + plain
+    else:
+        found = pd.read_csv(path, sep="\t" if "tsv" in name else ",", dtype=str)
+        assert found["'=note()"].tolist() == [f"'{cell}" for cell in formulas] + plain
 
 
 def test_each_label_names_its_column_and_any_type_is_kept_as_text():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -13,9 +14,13 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.sources import Source
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.reader import files_of
+from fmfm_keras.sources.text import matching
 from fmfm_keras.storing import check_writable, replacing
 
 _ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz")
+
+_FORMULA = r"^[\s\pZ]*[-+=@－＋＝＠]"
+_ID_OR_NUMBER = r"^\s*[-+@](?:[\pL\pN_.,% -]*|[\d.]+[eE]\+\d+)$"  # which can call nothing, and which users join on
 
 
 def checked_target(to: str | os.PathLike[str], source: Source) -> Path:
@@ -47,6 +52,18 @@ def _text(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
+def _as_plain_text(cells: pa.Array) -> pa.Array:
+    """With an apostrophe before each cell that a spreadsheet would run as a formula."""
+    if not (is_formula := matching(cells, _FORMULA)).any():
+        return cells
+    return pc.if_else(is_formula & ~matching(cells, _ID_OR_NUMBER), pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _without_formulas(table: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [_as_plain_text(column) if column.type == pa.string() else column for column in table.columns]
+    return pa.record_batch(columns, _as_plain_text(pa.array(table.column_names)).to_pylist())
+
+
 def write_tables(tables: Iterable[pa.RecordBatch], types: pa.Schema, target: Path) -> Path:
     name = target.name.lower()
     with (
@@ -57,7 +74,9 @@ def write_tables(tables: Iterable[pa.RecordBatch], types: pa.Schema, target: Pat
             writer = pyarrow.parquet.ParquetWriter(stream, types, use_dictionary=False)
         else:
             options = pyarrow.csv.WriteOptions(delimiter="\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
-            writer = pyarrow.csv.CSVWriter(stream, types, write_options=options)
+            header = _without_formulas(pa.RecordBatch.from_pylist([], types)).schema
+            writer = pyarrow.csv.CSVWriter(stream, header, write_options=options)
+            tables = map(_without_formulas, tables)
         with writer:
             for table in tables:
                 writer.write_batch(table)
