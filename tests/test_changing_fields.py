@@ -56,6 +56,56 @@ def test_an_added_field_is_then_learned(name):
     assert planted.share_of_best(test["click"], fk.predict(seeing, test), truth) > 0.8
 
 
+def day(is_filled, seed, rows=3000):
+    """Each column but the site tells of the click alike. Unless it is filled, it is empty or constant."""
+    random = np.random.default_rng(seed)
+    signal, site = random.normal(size=rows), random.integers(5, size=rows)
+    clicks = random.random(rows) < 1 / (1 + np.exp(1 - 2 * signal - site % 2))
+    shown = signal * is_filled
+    return {
+        "site": site,
+        "click": clicks,
+        "vector": np.column_stack([shown, random.normal(size=rows)]).tolist(),
+        "absent_vector": np.column_stack([signal, site]).tolist() if is_filled else [[np.nan] * 2] * rows,
+        "price": 1000 + 100 * shown,
+        "level": np.round(2 * shown),
+        "views": np.round(np.exp(3 + shown)) if is_filled else np.full(rows, np.nan),
+        "scaled": 1000 + 100 * shown,
+        "tags": [f"t{level:.0f}" if is_filled else "" for level in 2 * signal],
+    }
+
+
+LATE_FIELDS = [
+    fk.Vector("vector", 2),
+    fk.Vector("absent_vector", 2),
+    fk.Numeric("price", buckets=8),
+    fk.Numeric("level", encoding="levels"),
+    fk.Numeric("views", encoding="log_squared"),
+    fk.Numeric("scaled", encoding="scaled"),
+    fk.MultiValued("tags"),
+]
+
+
+@pytest.mark.filterwarnings("ignore::fmfm_keras.UnknownValuesWarning")
+@pytest.mark.parametrize("name", ["fmfm", "ffm", "deep_fm", "poly2"])
+def test_a_field_that_fills_later_changes_nothing_until_it_has_trained(name):
+    fields = [field for field in LATE_FIELDS if name != "poly2" or not field.is_valued]
+    encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("site"), *fields], "click"), day(False, 0, 300))
+    model, today = randomized(fk.models.BUILDERS[name](encoder, 99 if name == "poly2" else 4)), day(True, 1, 300)
+    grown = fk.train(today, warm_start=model, epochs=0, verbose=False)
+    assert len(fk.encoder_of(grown).vocabulary("price").edges) == 7
+    assert_same({"click": fk.predict(grown, today)}, {"click": fk.predict(model, today)})
+
+
+@pytest.mark.filterwarnings("ignore::fmfm_keras.UnknownValuesWarning")
+@pytest.mark.parametrize("field", LATE_FIELDS, ids=lambda field: field.name)
+def test_a_field_that_fills_later_is_learned(field):
+    schema = fk.Schema([fk.Categorical("site"), field], "click")
+    model = fk.train(day(False, 0), schema=schema, epochs=1, verbose=False)
+    model = fk.train(day(True, 1), warm_start=model, epochs=6, verbose=False)
+    assert fk.evaluate(model, day(True, 2))["auc"] > 0.8  # the site alone gives 0.58
+
+
 def test_adding_a_field_does_not_make_the_trained_rows_new():
     rows = planted.new_items(4000, 0)[0].append_column("n", [np.arange(4000) % 997 + 0.5])
     blind = fk.train(rows, "click", ignore=["vector"], epochs=1, verbose=False)

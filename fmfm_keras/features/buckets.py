@@ -48,14 +48,23 @@ class Histogram:
         self._counts = np.bincount(inverse, counts, len(self._ranks))
 
     def vocabulary(self, earlier: Vocabulary | None) -> Vocabulary:
-        """The buckets, which stay those of an `earlier` vocabulary, with this column's counts."""
+        """The buckets with this column's counts. Those of an `earlier` vocabulary stay, if its values had varied."""
         sizes = np.minimum(np.abs(self._ranks), 0x7F7FFFFF).astype(np.int32).view(np.float32)
         values = np.where(self._ranks < 0, -sizes, sizes)
-        buckets = earlier or self._buckets(values)
+        buckets = self._buckets(values) if earlier is None else self._extended(earlier, values)
         ids = np.array(buckets.intervals)[np.searchsorted(np.array(buckets.edges, np.float32), values)]
         counts = np.bincount(ids, self._counts, len(buckets)).astype(np.float64)
         counts[buckets.missing] += self._missing
         return replace(buckets, counts=counts, usual_range=self._usual_range(values))
+
+    def _extended(self, earlier: Vocabulary, values: np.ndarray) -> Vocabulary:
+        if self._has_varied(earlier):
+            return earlier
+        today = self._buckets(values)
+        return replace(today if self._has_varied(today) else earlier, missing=today.missing or earlier.missing)
+
+    def _has_varied(self, buckets: Vocabulary) -> bool:
+        return bool(buckets.deviation if self.encoding == "scaled" else buckets.edges)
 
     def _usual_range(self, values: np.ndarray) -> tuple[float, ...]:
         """Zeros are left out, since they stay zeros in any unit."""
@@ -68,20 +77,19 @@ class Histogram:
     def _buckets(self, values: np.ndarray) -> Vocabulary:
         counts = self._counts
         edges, mean, deviation = values[:0], 0.0, 1.0
-        if self.encoding == "log_squared":
-            uppers = values[counts >= self.min_count]
+        if self.encoding == "scaled":
+            mean, deviation = _mean_and_deviation(values, counts)
+            intervals = np.array([FIRST_BUCKET])
+        elif self.encoding == "log_squared":
+            uppers = values[counts >= self.min_count] if len(values) > 1 else values[:0]
             edges = np.union1d(uppers, _upper_end(_log_squared(uppers) - 1))
             kept = np.append(np.isin(edges, uppers), False)
             intervals = np.where(kept, FIRST_BUCKET - 1 + np.cumsum(kept), 0)
         else:
-            if self.encoding == "quantile":
-                edges = _quantile_edges(values, counts, self.buckets)
-            elif self.encoding == "levels":
-                edges = _level_edges(values, counts)
-            elif len(values):
-                mean = float(np.average(values.astype(np.float64), weights=counts))
-                deviation = float(np.average((values.astype(np.float64) - mean) ** 2, weights=counts)) ** 0.5 or 1.0
-            intervals = FIRST_BUCKET + np.arange(len(edges) + 1)
+            is_quantile = self.encoding == "quantile"
+            edges = _quantile_edges(values, counts, self.buckets) if is_quantile else _level_edges(values, counts)
+            # With no edge every number is "unknown", from which a warm start's new buckets begin as new tokens do.
+            intervals = FIRST_BUCKET + np.arange(len(edges) + 1) if len(edges) else np.array([0])
         return Vocabulary(
             np.zeros(max(intervals.max() + 1, FIRST_BUCKET)),
             edges=tuple(edges.tolist()),
@@ -90,6 +98,14 @@ class Histogram:
             mean=mean,
             deviation=deviation,
         )
+
+
+def _mean_and_deviation(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    exact = values.astype(np.float64)
+    if len(exact) < 2:
+        return float(exact.sum()), 0.0
+    mean = float(np.average(exact, weights=counts))
+    return mean, float(np.average((exact - mean) ** 2, weights=counts)) ** 0.5
 
 
 def _quantile_edges(values: np.ndarray, counts: np.ndarray, buckets: int) -> np.ndarray:

@@ -122,6 +122,8 @@ class Fitting:
         found |= {name: Vocabulary(counts) for name, counts in self._learning.id_counts.items()}
         for name in found.keys() & self._earlier.keys():
             faded = defaults.COUNT_DECAY * self._earlier[name].counts[: len(found[name])]  # a dropped field has one id
-            found[name] = replace(found[name], counts=found[name].counts + faded)
+            found[name] = replace(
+                found[name], counts=found[name].counts + np.pad(faded, (0, len(found[name]) - len(faded)))
+            )
         found |= self._learning.tokens.vocabularies()
         return {name: found[name] for name in self._names}

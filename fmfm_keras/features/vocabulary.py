@@ -23,7 +23,7 @@ class Vocabulary:
         intervals: The id of each interval.
         missing: The id of NaN.
         mean: Of a scaled number.
-        deviation: Of a scaled number.
+        deviation: Of a scaled number. With 0, for one that never varied, every number is scaled to 0.
         usual_range: For numbers, the range that held nine in ten of those that were not 0.
         means: Of each coordinate of a vector.
         scales: One over each coordinate's deviation, or 0 for one that never varied.

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fmfm_keras.features import FieldEncoder, FieldInputs, encoder_of, holder_of
+from fmfm_keras.features.buckets import FIRST_BUCKET
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.layers._shared.abilities import Abilities, Growth, abilities_of
 from fmfm_keras.layers._shared.layout import Features, FieldLayout, list_keys
+from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.models.replaying import Replay
@@ -58,7 +60,23 @@ def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:
             "Look ids up with fk.layers.FieldEmbedding(encoder), or with one keras.layers.Embedding for each field's "
             'ids as they are: Embedding(size, dim)(features["item"]).'
         )
+    for table in walk(grown, TableLayer):
+        if table.layout == encoder.layout:
+            _silence_new_numbers(table, old, encoder)
     return grown
+
+
+def _silence_new_numbers(table: TableLayer, old: FieldEncoder, new: FieldEncoder) -> None:
+    """A scaled number or a coordinate that never varied was 0 to the model. Now that it varies, its weights are 0."""
+    for number, (before, now) in enumerate(zip(old.vocabularies.values(), new.vocabularies.values())):
+        if now.intervals and now.deviation and not before.deviation:
+            table.write(number, slice(FIRST_BUCKET, FIRST_BUCKET + 1), np.zeros((1, table.lookup.widths[number])))
+    for spec in old.layout.vectors:
+        scales = zip(old.vocabulary(spec.name).scales, new.vocabulary(spec.name).scales)
+        is_new = np.array([now > 0 and before == 0 for before, now in scales])
+        if table.field_weights and is_new.any():
+            projection = table.field_weights.projection_of(spec)
+            projection.assign(np.where(is_new[:, None], 0, projection.numpy()))
 
 
 def _cloned(model: keras.Model, copy: CopyLayer) -> tuple[Features, Outputs]:
@@ -114,9 +132,14 @@ def _inputs_of(model: keras.Model, layer: keras.layers.Layer) -> keras.Function:
 
 
 def _old_ids(old: Vocabulary, new: Vocabulary) -> np.ndarray:
-    if new.tokens is None:
-        return np.arange(len(new))
-    return np.concatenate([[0], pc.index_in(new.tokens, old.tokens).fill_null(-1).to_numpy() + 1])
+    if new.tokens is not None:
+        return np.concatenate([[0], pc.index_in(new.tokens, old.tokens).fill_null(-1).to_numpy() + 1])
+    ids = np.arange(len(new))
+    if new.missing:
+        ids[new.missing] = old.missing
+    if new.edges and not old.edges:  # a number that had never varied
+        ids[FIRST_BUCKET:] = old.intervals[0]
+    return ids
 
 
 def _probe(growth: Growth) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -124,9 +147,8 @@ def _probe(growth: Growth) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]
     random, new_ids = np.random.default_rng(0), []
     for old_ids in growth.old_ids:
         new_tokens = random.choice(np.flatnonzero(old_ids == 0), _PROBE_ROWS)
-        new_ids.append(
-            np.where(random.random(_PROBE_ROWS) < 0.5, new_tokens, random.integers(len(old_ids), size=_PROBE_ROWS))
-        )
+        kept = random.choice(np.flatnonzero(old_ids == np.arange(len(old_ids))), _PROBE_ROWS)
+        new_ids.append(np.where(random.random(_PROBE_ROWS) < 0.5, new_tokens, kept))
     as_before = [old_ids[ids] for old_ids, ids in zip(growth.old_ids, new_ids)]
     new_ids += [random.integers(size, size=_PROBE_ROWS) for size in growth.new.sizes[len(new_ids) :]]
     return _features(growth.new, new_ids), _features(growth.old, as_before)

@@ -95,7 +95,7 @@ class Vector(Field):
 
 
 class _ScaleLearner(Learner):
-    """Finds the mean and the deviation of each coordinate. A warm start keeps those that the model has."""
+    """Finds the mean and the deviation of each coordinate. A warm start keeps those of the ones that had varied."""
 
     can_pool = True
 
@@ -129,7 +129,9 @@ class _ScaleLearner(Learner):
         is_varying = deviations > 1e-6 * np.abs(self._means) + 1e-30
         means, scales = self._means, is_varying / np.where(is_varying, deviations, 1)
         if self._earlier:
-            means, scales = np.array(self._earlier.means), np.array(self._earlier.scales)
+            had_varied = np.array(self._earlier.scales) > 0
+            means = np.where(had_varied, self._earlier.means, means)
+            scales = np.where(had_varied, self._earlier.scales, scales)
         return {self._name: Vocabulary(self._counts, means=tuple(means.tolist()), scales=tuple(scales.tolist()))}
 
 
