@@ -77,8 +77,6 @@ def test_a_history_keeps_its_latest_items_in_the_items_vocabulary():
     encoder = fk.FieldEncoder.fit(schema, rows)
     tokens = [None, *encoder.vocabulary("item").tokens.to_pylist()]
     assert [tokens[number] for number in ids_of(rows, encoder)["list1_ids"][0]] == ["c", "d"]
-    with pytest.raises(fk.DataError, match="separator=','"):
-        fk.FieldEncoder.fit(schema, rows | {"past": ["a,b", "c,d"]})
     with pytest.raises(ValueError, match="of must name a Categorical"):
         fk.Schema([fk.Numeric("item"), fk.History("past", of="item")], "click")
 

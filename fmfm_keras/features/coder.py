@@ -17,8 +17,7 @@ class Coder:
     """Encodes tensors for a server, in few ops, and Arrow tables for training, each distinct value once."""
 
     def __init__(self, fields: Sequence[Field], lookups: Lookups, layout: FieldLayout) -> None:
-        self.lookups, self.layout = lookups, layout
-        self._fields = fields
+        self.fields, self.lookups, self.layout = fields, lookups, layout
         self._specs = {spec.name: spec for spec in layout.fields}
 
     def layout_of(self, fields: Sequence[Field]) -> FieldLayout:
@@ -31,7 +30,7 @@ class Coder:
         features: Features = {}
         faults: list[Fault] = []
         names, ids, values = [], [], []  # of the fields that are no lists, in blocks of shape (fields, batch)
-        raw = {column: raw[column] for field in fields for column in field.columns}
+        raw = {name: column for field in fields for name, column in field.read_request(raw, self.lookups).items()}
         for kind, group in _by_kind(fields):
             for own, encoded in kind.encode_together(group, raw, self.lookups):
                 faults += encoded.faults
@@ -63,7 +62,7 @@ class Coder:
 
     def from_arrow(self, table: pa.RecordBatch) -> dict[str, np.ndarray | pa.ListArray]:
         """The features of a table of raw values. Lists are not padded yet."""
-        encoded = self.columns_from_arrow(table, self._fields)
+        encoded = self.columns_from_arrow(table, self.fields)
         features: dict[str, np.ndarray | pa.ListArray] = {}
         for spec in self.layout.lists:
             features |= zip(list_keys(spec.number), (encoded[spec.name].ids, encoded[spec.name].values))

@@ -12,7 +12,9 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults, runtime, sources
+from fmfm_keras.errors import DataError, UnknownValuesWarning, warn
 from fmfm_keras.features import encoder_files
+from fmfm_keras.features.checking import FieldCheck
 from fmfm_keras.features.coder import Coder
 from fmfm_keras.features.fitting import Fitting, Totals
 from fmfm_keras.features.kinds.encoded import Raw
@@ -88,7 +90,8 @@ class FieldEncoder:
         Args:
             schema: What the columns mean. `Schema.infer` makes one from the data.
             source: The training data.
-            previous: An encoder to extend: its tokens keep their ids, and its bucket edges stay.
+            previous: An encoder to extend: its tokens keep their ids, and its bucket edges stay. A number or a
+                vector that has never varied gets its buckets or its scale now.
             max_absent: How many tokens of `previous` per field keep their ids although `source` does not contain
                 them. Past that, the rarest give their ids to new tokens.
         """
@@ -97,8 +100,12 @@ class FieldEncoder:
         if previous is not None and previous.schema.fields != schema.fields:
             raise ValueError("An encoder can be extended only with the same fields. Use previous.schema.")
         conventions = previous.conventions if previous else Conventions()
-        batches = schema.read(source, conventions=conventions)
-        return cls.fit_batches(schema, sources.not_empty(batches, source), previous, max_absent, conventions)
+        check = FieldCheck(schema)
+        batches = check.passing(sources.not_empty(schema.read(source, conventions=conventions), source))
+        encoder = cls.fit_batches(schema, batches, previous, max_absent, conventions)
+        for message in check.unknown_values(encoder.coder, previous.coder if previous else None):
+            warn(message, UnknownValuesWarning)
+        return encoder
 
     @classmethod
     def fit_batches(
@@ -195,6 +202,18 @@ class FieldEncoder:
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> FieldEncoder:
         return cls(*encoder_files.read(Path(folder)))
+
+
+def require_known_values(encoder: FieldEncoder, batches: Iterable[Batch], earlier: FieldEncoder | None) -> None:
+    """Refuse training data in which a declared field's values are nearly all unknown, or lists have padding.
+
+    `earlier` is the encoder of the trained model that the run goes on from, if there is one.
+    """
+    check = FieldCheck(encoder.schema)
+    for _ in check.passing(batches):
+        pass
+    if messages := check.unknown_values(encoder.coder, earlier.coder if earlier else None):
+        raise DataError("\n".join(messages))
 
 
 @register

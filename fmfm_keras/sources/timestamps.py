@@ -25,7 +25,8 @@ EPOCH_UNITS = {"epoch": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_ns": 10*
 SPREADSHEET = "spreadsheet"
 """The format of a date that a spreadsheet has written as its number of days since 30 December 1899."""
 
-_SPREADSHEET_DAY_OF_1970 = 25_569
+SPREADSHEET_DAY_OF_1970 = 25_569
+NUMBER = r"^\d{1,19}(\.\d+)?(e\+\d\d)?$"
 _OFFSET = r"[-+]\d\d?(?::?\d\d)?"
 
 
@@ -77,10 +78,9 @@ def parse(values: pa.Array, format: str | None) -> pa.Array:
     if format not in (*EPOCH_UNITS, SPREADSHEET):
         return pa.array([_parse_one(value, format) for value in canonical(values).to_pylist()], pa.string())
     values = pc.replace_substring(values, ",", ".")
-    numeric = matching(values, r"^\d{1,19}(\.\d+)?(e\+\d\d)?$")
-    counts = pc.if_else(numeric, values, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    counts = pc.if_else(matching(values, NUMBER), values, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     if format == SPREADSHEET:
-        seconds = np.round((counts - _SPREADSHEET_DAY_OF_1970) * 86_400)
+        seconds = np.round((counts - SPREADSHEET_DAY_OF_1970) * 86_400)
     else:
         seconds = counts / EPOCH_UNITS[format]
     valid = seconds < 1e10  # past that the unit is wrong

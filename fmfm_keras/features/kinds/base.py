@@ -127,6 +127,11 @@ class Field:
     def can_be_shared(self) -> bool:
         return False
 
+    @property
+    def holds_ids(self) -> bool:
+        """Whether its column has one category a row, and so may name an item."""
+        return False
+
     # Reading and learning
 
     def read(self, batch: Batch) -> dict[str, pa.Array]:
@@ -135,6 +140,10 @@ class Field:
         if self.raw_type == "string":
             return {name: cells.as_text(column) for name, column in columns.items()}
         return {name: pa.array(numbers(column)) for name, column in columns.items()}
+
+    def read_request(self, raw: Raw, lookups: Lookups) -> Raw:
+        """What `read` does, in TensorFlow ops: the field's columns of a request, as `encode` takes them."""
+        return {name: raw[name] for name in self.columns}
 
     def vocabulary_size(self, field_name: str) -> int:
         """The number of ids, where it does not depend on the data. Id 0 stands for "unknown"."""
@@ -213,6 +222,17 @@ class Field:
 
     def drift(self, table: pa.RecordBatch, encoded: Mapping[str, EncodedColumn], lookups: Lookups) -> str | None:
         """How the values in `table` are unlike those of the training data, if they clearly are."""
+        return None
+
+    def unknown_values(self, table: pa.RecordBatch, lookups: Lookups, fields: Mapping[str, Field]) -> str | None:
+        """Why nearly none of the values in `table`, a sample of the training data, teach the model, if that is so.
+
+        `fields` are those of the schema, by name.
+        """
+        return None
+
+    def undeclared_padding(self, table: pa.RecordBatch) -> str | None:
+        """For a list, the padding that `table` has and the field would take for items, if there is any."""
         return None
 
     # Storing and showing

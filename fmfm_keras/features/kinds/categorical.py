@@ -30,6 +30,10 @@ class Categorical(TokenField):
         share: The name of a field whose vocabulary and embeddings this one uses.
     """
 
+    @property
+    def holds_ids(self) -> bool:
+        return True
+
     def read(self, batch: Batch) -> dict[str, pa.Array]:
         return {self.name: cells.categories(Column.of(batch, self.name))}
 

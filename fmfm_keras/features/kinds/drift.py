@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fmfm_keras.features.kinds.misreading import share_of_text
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.sources.text import matching
 
@@ -24,25 +25,31 @@ def missing_drift(name: str, is_missing: np.ndarray, count_in_training: float, v
     )
 
 
-def token_drift(name: str, tokens: pa.Array, is_unknown: np.ndarray, vocabulary: Vocabulary) -> str | None:
-    """`tokens` are the values that are not missing."""
-    counts, known = vocabulary.counts, vocabulary.tokens
-    if (
-        known is None
-        or len(tokens) < FEWEST_VALUES
-        or is_unknown.mean() < NEARLY_ALL
-        or counts[0] >= 0.5 * counts.sum()
-    ):
+def unknown_drift(name: str, tokens: pa.Array, is_unknown: np.ndarray, vocabulary: Vocabulary) -> str | None:
+    """If nearly all `tokens`, which are the values that are not missing, are unknown, and were not in training."""
+    counts, known = vocabulary.counts, _known_tokens(vocabulary)
+    if not len(known) or len(tokens) < FEWEST_VALUES or counts[0] >= 0.5 * counts.sum():
         return None
-    new, known = tokens.filter(is_unknown), known[:_COMPARED_TOKENS]
-    known = known.filter(pc.not_equal(known, ""))
-    if not len(known) or not (_is_fixed_set(vocabulary) or _is_respelled(new, known) or _looks_different(new, known)):
+    if max(is_unknown.mean(), share_of_text(tokens, is_unknown)) < NEARLY_ALL:
         return None
     return (
         f'{is_unknown.mean():.0%} of the values of "{name}" are unknown to the model, against '
-        f"{counts[0] / counts.sum():.0%} in training. "
-        f"It has values such as {new[0].as_py()[:40]!r}, where training had {known[0].as_py()[:40]!r}."
+        f"{counts[0] / counts.sum():.0%} in training. It has values such as "
+        f"{tokens.filter(is_unknown)[0].as_py()[:40]!r}, where training had {known[0].as_py()[:40]!r}."
     )
+
+
+def token_drift(name: str, tokens: pa.Array, is_unknown: np.ndarray, vocabulary: Vocabulary) -> str | None:
+    """The same for a column of ids, but not where they are merely new."""
+    if not (message := unknown_drift(name, tokens, is_unknown, vocabulary)):
+        return None
+    new, known = tokens.filter(is_unknown), _known_tokens(vocabulary)
+    return message if _is_fixed_set(vocabulary) or _is_respelled(new, known) or _looks_different(new, known) else None
+
+
+def _known_tokens(vocabulary: Vocabulary) -> pa.Array:
+    known = pa.array([], pa.string()) if vocabulary.tokens is None else vocabulary.tokens[:_COMPARED_TOKENS]
+    return known.filter(pc.not_equal(known, ""))
 
 
 def _is_fixed_set(vocabulary: Vocabulary) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from fmfm_keras.features.kinds.base import Field
 from fmfm_keras.features.kinds.drift import missing_drift
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Fault, Raw
+from fmfm_keras.features.kinds.timestamp_ops import as_iso
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch, cells
@@ -27,7 +28,7 @@ class Timestamp(Field):
     Args:
         name: The column.
         format: For values that are not ISO 8601: a `strptime` format; "epoch", "epoch_ms", "epoch_us" or
-            "epoch_ns"; or "spreadsheet" for a number of days, such as 45429.5. Served models take ISO 8601.
+            "epoch_ns"; or "spreadsheet" for a number of days, such as 45429.5. ISO 8601 is always taken too.
     """
 
     _: KW_ONLY
@@ -44,6 +45,9 @@ class Timestamp(Field):
     def read(self, batch: Batch) -> dict[str, pa.Array]:
         return {self.name: timestamps(Column.of(batch, self.name), self.format)}
 
+    def read_request(self, raw: Raw, lookups: Lookups) -> Raw:
+        return {self.name: as_iso(raw[self.name], self.format)}
+
     def vocabulary_size(self, field_name: str) -> int:
         return 1 + (7 if field_name == self.field_names[0] else 24)
 
@@ -51,7 +55,9 @@ class Timestamp(Field):
         """The weekday, where Monday is 1, and the hour, where midnight is 1. Both are 0 for ""."""
         text = tf.strings.strip(raw[self.name])
         is_sound = tf.strings.regex_full_match(text, ISO) & tf.strings.regex_full_match(text, _DAY_IN_THE_CALENDAR)
-        message = f"Column <{self.name}> takes ISO 8601, such as 2024-05-17T09:30:00Z, or an empty string."
+        message = (
+            f"Column <{self.name}> takes ISO 8601, such as 2024-05-17T09:30:00Z, its own format, or an empty string."
+        )
         fault = Fault(~is_sound & (text != ""), message)
         parts = tf.strings.regex_replace(tf.where(is_sound, text, "1970-01-01"), ISO, r"\1,\2,\3,0\4,0\5,\60\7,\60\8")
         year, month, day, hour, minute, offset_hours, offset_minutes = tf.io.decode_csv(parts, [[0]] * 7)
