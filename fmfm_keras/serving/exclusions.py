@@ -25,7 +25,7 @@ class ExcludedPairs:
 
 
 class Exclusions:
-    """Holds 12 bytes for each pair. Keys match as tokens do."""
+    """Holds 12 bytes for each pair. Keys match as tokens do, and an empty one matches nothing."""
 
     def __init__(self, source: Source, on: tuple[str, str] | None, contexts: Batch, items: Batch) -> None:
         if on is None and (on := _key_columns(source, contexts, items)) is None:
@@ -39,10 +39,11 @@ class Exclusions:
         item_keys = item_keys[item_order]
         keys, candidates, pairs = [np.zeros(0, np.uint64)], [item_order[:0]], 0
         for batch in sources.read(source, Request(tuple(on), conventions=items.conventions)):
+            pairs += len(batch)
+            batch = batch.filter(keys_of_rows(batch, on)[1])
             rows, places = _spans(*_ranges(item_keys, keys_of_rows(batch, [item_column])[0]))
             keys.append(keys_of_rows(batch, [self._context_column])[0][rows])
             candidates.append(item_order[places])
-            pairs += len(batch)
         order = np.argsort(all_keys := np.concatenate(keys))
         self._keys, self._candidates = all_keys[order], np.concatenate(candidates)[order]
         self._name, self._has_pairs, self._has_excluded = sources.name_of(source), pairs > 0, False
@@ -68,12 +69,21 @@ def _key_columns(source: Source, contexts: Batch, items: Batch) -> tuple[str, st
     if first is None:
         return None
     shared = [[name for name in side if name in first.table.column_names] for side in sides]
-    if len(shared[0]) != 1 or len(shared[1]) != 1:
+    if len(shared[0]) != 1 or len(shared[1]) != 1 or shared[0] == shared[1]:
         raise DataError(
             f"exclude needs one column of the contexts and one of the candidates, and has {shared[0]} and {shared[1]}. "
             'Name the two, as in exclude_on=("user", "item").'
         )
-    return shared[0][0], shared[1][0]
+    on = shared[0][0], shared[1][0]
+    unused = [name for name in first.table.column_names if name not in on]
+    for name, side, role in zip(on, (contexts, items), ("contexts", "candidates")):
+        if unused and len(np.unique(keys_of_rows(side, [name])[0])) < len(side):
+            raise DataError(
+                f'exclude shares only "{name}" with the {role}, of which several have the same "{name}", and it has '
+                f"{unused} too. Give the id's column the name that the {role} have for it, or write "
+                f"exclude_on={on} if that is meant."
+            )
+    return on
 
 
 def _ranges(in_order: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

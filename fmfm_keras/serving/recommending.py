@@ -17,6 +17,7 @@ from fmfm_keras.features.drift import DriftWatch, warn_of_drift
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend
+from fmfm_keras.serving.candidates import is_distinct_item
 from fmfm_keras.serving.exclusions import Exclusions
 from fmfm_keras.serving.ranker import Ranker
 from fmfm_keras.sources import Batch, Request, Source
@@ -30,6 +31,7 @@ def recommend(
     candidates: Source,
     k: int = 10,
     *,
+    item: str | Sequence[str] = (),
     exclude: Source | None = None,
     exclude_on: tuple[str, str] | None = None,
     rank_by: str | None = None,
@@ -41,9 +43,11 @@ def recommend(
         contexts: A row for each user or request. It is streamed.
         candidates: A row for each item. It is held in memory. Each of the model's columns must be in one of the two.
         k: How many to keep. A context has fewer if too few candidates are left.
+        item: The column or columns that name a candidate, so that each is recommended once. Without it, one of the
+            model's categorical columns should tell them apart. Rows that are equal throughout always count once.
         exclude: Pairs to leave out, such as a log of what each user has seen.
         exclude_on: The column that names a context in it, and the one that names a candidate. It is needed only
-            where `exclude` has further columns of the two.
+            where the columns of `exclude` leave that in doubt.
         rank_by: For several labels, the one that decides, or a joint probability. The first label by default.
 
     Returns:
@@ -64,8 +68,10 @@ def recommend(
     batches = sources.not_empty(sources.read(contexts, request), contexts)
     first = next(batches)
     context_fields, item_fields = _divided(schema, first, items, sources.name_of(contexts), sources.name_of(candidates))
-    exclusions = None if exclude is None else Exclusions(exclude, exclude_on, first, items)
     clean_items = _cleaned(items, item_fields)
+    is_distinct = is_distinct_item(items, clean_items, item_fields, [item] if isinstance(item, str) else item)
+    items, clean_items = items.filter(is_distinct), clean_items.filter(is_distinct)
+    exclusions = None if exclude is None else Exclusions(exclude, exclude_on, first, items)
     warn_of_drift(encoder, [clean_items], item_fields)
     ranker = Ranker(model, context_fields, clean_items, k, outputs.index(rank_by) if rank_by in outputs else 0)
     watch, tables = DriftWatch(encoder, context_fields), []
