@@ -60,7 +60,7 @@ def served(tmp_path_factory):
     """The page's export, and each of its REST bodies with the probabilities that it should give."""
     folder = tmp_path_factory.mktemp("serving")
     names = run(blocks(SERVING)[:-1], folder)
-    predict, rank, classify = map(json.loads, blocks(SERVING, "json"))
+    predict, rank, classify = (json.loads(body, parse_constant=pytest.fail) for body in blocks(SERVING, "json"))
     missing = dict.fromkeys(predict["instances"][0], "") | {"price": np.nan}
     rows = [
         {name: [value] for name, value in predict["instances"][0].items()},
@@ -74,7 +74,7 @@ def test_the_rest_bodies(served):
     version, (_, rank, _), rows, expected = served
     results = serve(
         job(version, rows[0]),
-        job(version, rank["inputs"], "rank"),
+        job(version, rank["inputs"], rank["signature_name"]),
         job(version, {"inputs": as_examples(rows[2])}, "classify", "scores"),
     )
     for result, probabilities in zip((results[0], results[1][0], results[2][:, 1]), expected):
@@ -139,7 +139,7 @@ def test_against_the_real_server(served):
                         break
                 time.sleep(0.5)
             np.testing.assert_allclose(ask("predict", predict)["predictions"], expected[0], atol=1e-5)
-            np.testing.assert_allclose(ask("predict", rank)["outputs"][0], expected[1], atol=1e-5)
+            np.testing.assert_allclose(ask("predict", rank)["outputs"]["probability"][0], expected[1], atol=1e-5)
             np.testing.assert_allclose(dict(ask("classify", classify)["results"][0])["1"], expected[2][0], atol=1e-5)
             np.testing.assert_allclose(ask_over_grpc(grpc_port), expected[0], atol=1e-5)
         finally:

@@ -251,7 +251,7 @@ def test_warm_up_records_are_the_servers_protos_and_run(encoder, tmp_path):
         assert {len(tensor) for tensor in inputs.values()} == {1}  # more could pass the server's max_batch_size
         assert loaded.signatures[request.model_spec.signature_name](**inputs)
         names.add(request.model_spec.signature_name)
-    assert names == {"serving_default", "classify", "rank"}
+    assert names == {"serving_default", "classify", "rank", "predict_text", "rank_text"}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.scored import Scored
-from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, safe_names
+from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, TEXT_TWINS, safe_names
 from fmfm_keras.sources import Batch
 
 _REQUESTS, _CANDIDATES = 8, 16
@@ -100,23 +100,24 @@ def _served_scores(
     """For each signature, `(rows, outputs)` predictions."""
     schema = encoder.schema
     names, outputs = safe_names(schema.input_columns), schema.output_names
-    columns = {name: tf.constant(rows[name].to_pylist(), dtype) for name, dtype in schema.input_types.items()}
+    values = {name: rows[name].to_pylist() for name in schema.input_columns}
+    columns = {name: tf.constant(values[name], dtype) for name, dtype in schema.input_types.items()}
+    texts = {name: tf.constant(list(map(str, own))) for name, own in values.items()}
 
     def by_label(signature: str, inputs: Mapping[str, object]) -> np.ndarray:
         results = signatures[signature](**{names[name]: tensor for name, tensor in inputs.items()})
         return np.stack([np.ravel(results[output]) for output in outputs], axis=1)
 
     examples = tf.constant([_example(row) for row in rows.to_pylist()])
-    scores = {"serving_default": by_label("serving_default", columns)}
+    plain = {"serving_default": columns, TEXT_TWINS["serving_default"]: texts}
+    scores = {signature: by_label(signature, inputs) for signature, inputs in plain.items()}
     if CLASSIFY in signatures:
         scores[CLASSIFY] = np.asarray(signatures[CLASSIFY](inputs=examples)["scores"])[:, -len(outputs) :]
     if REGRESS in signatures:
         scores[REGRESS] = np.asarray(signatures[REGRESS](inputs=examples)["outputs"])[:, None]
-    if context:
-        grids = {name: tf.reshape(x, (_REQUESTS, _CANDIDATES, *x.shape[1:])) for name, x in columns.items()}
-        scores["rank"] = by_label(
-            "rank", {name: grid[:, 0] if name in context else grid for name, grid in grids.items()}
-        )
+    for signature, inputs in {"rank": columns, TEXT_TWINS["rank"]: texts}.items() if context else ():
+        grids = {name: tf.reshape(x, (_REQUESTS, _CANDIDATES, *x.shape[1:])) for name, x in inputs.items()}
+        scores[signature] = by_label(signature, {name: x[:, 0] if name in context else x for name, x in grids.items()})
     return scores
 
 

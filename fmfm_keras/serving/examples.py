@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.features.kinds.encoded import Fault
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources.tensors import to_numbers
+from fmfm_keras.serving.text import numbers_in
 from fmfm_keras.tensor import Tensor
 
 _JOINT = "\x1e"
@@ -49,21 +49,15 @@ def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor
             columns[name] = tf.strings.regex_replace(own, _JOINT, field.item_separator.replace("\\", "\\\\"))
         elif field.vector_size:
             items = tf.strings.split(own, _JOINT).to_tensor("", shape=(None, field.vector_size))
-            columns[name], length = to_numbers(items), counts(every_place)[i]
-            is_faulty = tf.reduce_any(_is_no_number(items, columns[name]), 1) | (
-                (length != 0) & (length != field.vector_size)
-            )
+            (columns[name], is_no_number), length = numbers_in(items), counts(every_place)[i]
+            is_faulty = tf.reduce_any(is_no_number, 1) | ((length != 0) & (length != field.vector_size))
             faults.append(Fault(is_faulty, f"Column <{name}> takes {field.vector_size} numbers."))
         elif field.raw_type == "float32":
-            columns[name] = to_numbers(own)
-            faults.append(Fault(_is_no_number(own, columns[name]), f"Column <{name}> takes a number."))
+            columns[name], is_no_number = numbers_in(own)
+            faults.append(Fault(is_no_number, f"Column <{name}> takes a number."))
         elif (meant := field.from_example_integers(own, encoder.coder.lookups)) is not None:
             columns[name] = tf.where(counts(places["int64_list"])[i] > 0, meant, own)
     return columns, faults
-
-
-def _is_no_number(text: Tensor, numbers: Tensor) -> Tensor:
-    return tf.math.is_nan(numbers) & ~tf.strings.regex_full_match(text, "(?i)|nan")
 
 
 def _features(records: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,9 @@
 """The signatures of an export, and the names of their inputs."""
 
+import functools
 import itertools
 import keyword
+import operator
 import re
 from collections.abc import Callable, Sequence
 
@@ -10,9 +12,16 @@ from fmfm_keras.features.kinds.encoded import Raw
 from fmfm_keras.runtime import tf
 from fmfm_keras.serving.examples import columns_of
 from fmfm_keras.serving.scoring import Scoring
+from fmfm_keras.serving.text import numbers_in, vectors_in
 from fmfm_keras.tensor import Tensor
 
 CLASSIFY, REGRESS = "classify", "regress"
+
+TEXT_TWINS = {"serving_default": "predict_text", "rank": "rank_text"}
+"""The signatures that need no NaN, and so suit strict JSON, by the names of those that they call."""
+
+IS_VALID = "is_valid"
+_NO_SCORE = -1.0
 
 type Signature = tf.types.experimental.ConcreteFunction
 
@@ -36,15 +45,7 @@ def safe_names(names: Sequence[str]) -> dict[str, str]:
 
 
 def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> dict[str, Signature]:
-    names, shapes = safe_names(schema.input_columns), schema.input_shapes
     records = [tf.TensorSpec([None], tf.string, "inputs")]
-
-    def by_columns(score: Callable[[Raw], list[Tensor]], once_a_request: Sequence[str]) -> Signature:
-        specs = [
-            tf.TensorSpec([None, *([] if column in once_a_request else [None]), *shapes[column]], dtype, names[column])
-            for column, dtype in schema.input_types.items()
-        ]
-        return _traced(lambda *columns: dict(zip(schema.output_names, score(dict(zip(names, columns))))), specs)
 
     def classify(records: Tensor) -> dict[str, Tensor]:
         scores, classes = scoring.rows(*columns_of(records, scoring.encoder)), schema.output_names
@@ -55,12 +56,60 @@ def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> d
     def regress(records: Tensor) -> dict[str, Tensor]:
         return {"outputs": scoring.rows(*columns_of(records, scoring.encoder))[0]}
 
-    signatures = {"serving_default": by_columns(scoring.rows, schema.input_columns)}
+    signatures = {"serving_default": _by_columns(scoring.rows, schema, schema.input_columns)}
     if all(label.is_binary for label in schema.targets):
         signatures[CLASSIFY] = _traced(classify, records)
     elif len(schema.labels) == 1:
         signatures[REGRESS] = _traced(regress, records)
-    return signatures | ({"rank": by_columns(scoring.rank, context)} if context else {})
+    if context:
+        signatures["rank"] = _by_columns(scoring.rank, schema, context)
+    return signatures | {
+        twin: _by_text(signatures[name], schema) for name, twin in TEXT_TWINS.items() if name in signatures
+    }
+
+
+def _by_columns(score: Callable[[Raw], list[Tensor]], schema: Schema, once_a_request: Sequence[str]) -> Signature:
+    names, shapes = safe_names(schema.input_columns), schema.input_shapes
+    axes = {column: 1 if column in once_a_request else 2 for column in names}
+    specs = [
+        tf.TensorSpec([*[None] * axes[column], *shapes[column]], dtype, names[column])
+        for column, dtype in schema.input_types.items()
+    ]
+
+    def scored(*tensors: Tensor) -> dict[str, Tensor]:
+        # A server does not check a request against the signature, and ops would broadcast or reshape what misfits.
+        raw = {column: tf.ensure_shape(x, spec.shape) for column, x, spec in zip(names, tensors, specs)}
+        for count in set(axes.values()):
+            sizes = tf.stack([tf.shape(raw[column])[:count] for column in names if axes[column] == count])
+            tf.debugging.Assert(tf.reduce_all(sizes == sizes[0]), ["The inputs differ in their numbers of rows."])
+        return dict(zip(schema.output_names, score(raw)))
+
+    return _traced(scored, specs)
+
+
+def _by_text(signature: Signature, schema: Schema) -> Signature:
+    """`signature` with a string for each number and vector. A malformed row scores -1, and is not `IS_VALID`."""
+    typed, shapes = signature.structured_input_signature[0], schema.input_shapes.values()
+    specs = [
+        tf.TensorSpec(spec.shape[:-1] if shape else spec.shape, tf.string, spec.name)
+        for spec, shape in zip(typed, shapes)
+    ]
+    most_axes = max(spec.shape.rank for spec in specs)
+
+    def scored(*texts: Tensor) -> dict[str, Tensor]:
+        columns, faults = [], []
+        for text, spec, shape in zip(texts, typed, shapes):
+            if spec.dtype == tf.string:
+                columns.append(text)
+                continue
+            numbers, is_faulty = vectors_in(text, shape[0]) if shape else numbers_in(text)
+            columns.append(numbers)
+            faults.append(is_faulty if text.shape.rank == most_axes else is_faulty[:, None])  # of a ranking's context
+        scores = signature(*columns)
+        is_valid = ~functools.reduce(operator.or_, [*faults, *(~tf.math.is_finite(x) for x in scores.values())])
+        return {IS_VALID: is_valid} | {name: tf.where(is_valid, x, _NO_SCORE) for name, x in scores.items()}
+
+    return _traced(scored, specs)
 
 
 def _traced(function: Callable[..., dict[str, Tensor]], specs: list[tf.TensorSpec]) -> Signature:
