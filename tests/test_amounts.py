@@ -29,16 +29,28 @@ def kind_of(values, chances, name="x"):
         ("x", drawn(np.arange(50, 5000, 50))),
         ("x", drawn(np.arange(1, 30) * 100 - 1)),
         ("price", drawn([3, 7, 12, 40])),
+        ("loss", drawn(np.arange(1500, 2500, 11)) * (np.arange(ROWS) % 10 == 0)),
     ],
 )
 def test_repeating_amounts_by_their_shape_or_name(name, values):
     assert kind_of(values, 0.3, name) == fk.Numeric(name, encoding="levels")
 
 
-@pytest.mark.parametrize("zeros", [0, 0.8])
-def test_repeating_amounts_by_the_label(zeros):
-    values = np.where(RANDOM.random(ROWS) < zeros, 0, drawn(np.arange(1, 400)))
-    assert kind_of(values, np.where(values == 0, 0.9, 0.1 + values / 600)) == fk.Numeric("x")
+@pytest.mark.parametrize("ages", [RANDOM.normal(40, 12, ROWS).clip(0), 17 + RANDOM.gamma(2.5, 8, ROWS)])
+def test_an_age_is_an_amount_under_any_name(ages):
+    assert kind_of(ages.astype(int), 0.3) == fk.Numeric("x")
+
+
+@pytest.mark.parametrize("films", [200, 1600, 20_000])
+def test_ids_in_the_order_of_popularity_stay_ids_whatever_the_label(films):
+    random, ids = np.random.default_rng(0), np.arange(1, films + 1)
+    popularity = np.exp(-4 * ids / films) * random.lognormal(0, 0.5, films)
+    values = random.choice(ids, ROWS, p=popularity / popularity.sum())
+    assert kind_of(values, 0.9 - 0.8 * values / films) == kind_of(values, 0.3) == fk.Categorical("x")
+
+
+def test_ids_by_rank_that_are_mostly_rare_stay_ids():
+    assert kind_of((100_000 ** RANDOM.random(ROWS)).astype(int), 0.3) == fk.Categorical("x")
 
 
 @pytest.mark.parametrize("seed", range(5))

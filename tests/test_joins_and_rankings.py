@@ -28,6 +28,65 @@ def test_keys_match_as_tokens_and_the_unmatched_share_is_shown():
         assert read_as(fk.Categorical("brand"), fk.join(log, table, on={"item": "id"})) == ["a", "a", "", "b", ""]
 
 
+DAYS = pd.date_range("2024-03-01", periods=3, unit="us")
+SPELLINGS_OF_DAYS = [
+    DAYS,
+    DAYS.as_unit("ns"),
+    DAYS.date,
+    DAYS.strftime("%Y-%m-%d").tolist(),
+    DAYS.strftime("%Y-%m-%dT%H:%M").tolist(),
+    DAYS.tz_localize("UTC"),
+    DAYS.tz_localize("Europe/Berlin"),
+]
+
+
+def weather_of(in_log, in_table):
+    table = pd.DataFrame({"day": in_table, "weather": list("abc")})
+    return read_as(fk.Categorical("weather"), fk.join(pd.DataFrame({"at": in_log[::-1]}), table, {"at": "day"}))
+
+
+def test_a_day_matches_in_any_type():
+    for in_log in SPELLINGS_OF_DAYS:
+        for in_table in SPELLINGS_OF_DAYS:
+            assert weather_of(in_log, in_table) == list("cba")
+
+
+def test_a_moment_matches_in_any_zone_and_no_other_moment():
+    hours = pd.date_range("2024-03-01 22:00", periods=3, freq="h", tz="UTC")
+    spellings = [hours, hours.tz_convert("Europe/Berlin"), hours.strftime("%Y-%m-%d %H:%M:%S UTC").tolist()]
+    for in_log in spellings:
+        for in_table in spellings:
+            assert weather_of(in_log, in_table) == list("cba")
+    with pytest.warns(fk.UnmatchedKeysWarning):
+        assert weather_of(DAYS + pd.Timedelta("1ms"), DAYS) == [""] * 3
+
+
+def test_a_key_is_an_id_unless_it_is_a_time():
+    log = {"size": np.arange(200) % 20, "day": 20240301 + np.arange(200) % 3, "y": np.arange(200) % 2}
+    sizes, days = {"size": range(20), "shape": ["a"] * 20}, {"day": [20240301, 20240302, 20240303], "sky": list("abc")}
+    assert fk.Schema.infer(log, "y").fields[0] == fk.Numeric("size", encoding="levels")
+    fields = fk.Schema.infer(fk.join(fk.join(log, sizes, "size"), days, "day"), "y").fields
+    assert fields[:2] == (fk.Categorical("size"), fk.Timestamp("day", format="%Y%m%d"))
+
+
+@pytest.mark.parametrize("declares", [False, True])
+def test_train_refuses_a_table_that_matches_few_keys(declares, tmp_path):
+    table = written(tmp_path / "items.csv", "item,brand\n" + "".join(f"{n:03},b{n % 3}\n" for n in range(105)))
+    rows = fk.join({"item": np.arange(420) % 105, "y": np.arange(420) % 2}, table, "item")
+    schema = fk.Schema([fk.Categorical("item"), fk.Categorical("brand")], "y")
+    with pytest.raises(fk.DataError, match=r"95.2% of the rows.*items.csv lacks.*item='0'.*has item='000'"):
+        fk.train(rows, **({"schema": schema} if declares else {"label": "y"}), verbose=False)
+    with pytest.warns(fk.UnmatchedKeysWarning, match="95.2% of the rows"):
+        fk.FieldEncoder.fit(schema, rows)
+
+
+def test_rows_that_have_no_key_do_not_count_against_a_table():
+    rows = fk.join({"user": ["a"] + [""] * 19, "y": [0, 1] * 10}, {"user": ["a"], "age": [30]}, "user")
+    with pytest.warns(fk.UnmatchedKeysWarning):
+        (batch,) = fk.Schema([fk.Numeric("age")], "y").read(rows, requires_matches=True)
+    assert batch.table["age"][0].as_py() == 30
+
+
 def test_a_key_of_two_columns_and_a_prefix():
     log = {"a": [1, 2], "b": [2, 1], "price": [0, 0]}
     table = {"a": [2, 1, 1], "b": [1, 2, 1], "price": [5, 6, 7]}

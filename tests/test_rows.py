@@ -175,8 +175,16 @@ def test_given_columns_beat_a_row_that_looks_like_a_header(tmp_path):
     path = written(tmp_path / "a.csv", "0,u1,home\n1,u2,x\n0,u3,y\n")
     assert read_as(X, fk.Files(path, columns=["y", "x", "page"])) == ["u1", "u2", "u3"]
     assert read_as(X, fk.Files(written(path, "y,x,page\n0,u1,home\n"), columns=["y", "x", "page"])) == ["u1"]
-    with pytest.raises(ValueError, match=r"one ASCII character.*sep='::'"):
-        fk.Files(path, delimiter="::")
+
+
+def test_a_delimiter_of_several_characters(tmp_path):
+    titles = ['"Cats" (1998)', "Net, The: Part 2", 'The 12" Record']
+    path = written(tmp_path / "films.dat", "".join(f"{n}::{title}::Drama|War\n" for n, title in enumerate(titles)))
+    assert read_as(fk.Categorical("column1"), path) == titles
+    assert read_as(X, fk.Files(written(path, "y||x\n0||a|b\n"), delimiter="||")) == ["a|b"]
+    assert read_as(X, written(path, "x\nfe80::1\nfe80::2\n")) == ["fe80::1", "fe80::2"]
+    with pytest.raises(fk.DataError, match="line 3: the row has 3 cells, not 2"):
+        read_as(X, written(path, "y::x\n0::a\n1::b::c\n"))
 
 
 def test_formats_are_known_by_their_first_bytes(tmp_path):

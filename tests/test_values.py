@@ -224,6 +224,35 @@ def test_ids_with_commas_are_lists_and_no_fractions():
     assert inferred(cells, "tag_ids") == fk.MultiValued("tag_ids", separator=",")
 
 
+def test_commas_under_a_name_that_says_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    one_or_two, up_to_three = (
+        [",".join(map(str, random.integers(60, size=size))) for size in random.choice([1, 2, 3], 2000, p=shares)]
+        for shares in ([0.8, 0.2, 0], [0.8, 0.19, 0.01])
+    )
+    assert inferred(up_to_three) == fk.MultiValued("x", separator=",")
+    for cells in (one_or_two, ["300,250", "728,90"] * 20):
+        with pytest.raises(fk.DataError, match=r'"x".*MultiValued.*Numeric.*Categorical'):
+            inferred(cells)
+    for cells in (["1,05", "2,5", "3"], ["1,5", "20,0"], ["1,234", "567"]):
+        assert inferred(cells * 20) == fk.Numeric("x")
+    path = written(tmp_path / "a.csv", "x;y\n" + "2,5;0\n1,25;1\n3;0\n" * 20)
+    assert fk.Schema.infer(path, "y").fields == (fk.Numeric("x"),)
+
+
+@pytest.mark.parametrize("form", ["({}, {})", "({},{})", "[{}, {}]", "[{}, {})"])
+def test_a_pair_in_brackets_is_one_category(form):
+    sizes = [(300, 250), (250, 300), (728, 90), (90, 728)]
+    assert inferred([form.format(*size) for size in sizes] * 50) == fk.Categorical("x")
+
+
+@pytest.mark.parametrize("spell", [list, lambda vector: str(vector.tolist())])
+@pytest.mark.parametrize("zeros", [300, 40_000])
+def test_vectors_of_zeros_may_come_first(spell, zeros):
+    vectors = np.random.default_rng(0).normal(size=(100, 6))
+    assert inferred([spell(np.zeros(6))] * zeros + list(map(spell, vectors))) == fk.Vector("x", 6)
+
+
 def test_one_files_decimal_mark_does_not_change_anothers_numbers(tmp_path):
     german, american = written(tmp_path / "a.csv", 'x,z\n"1,5",a\n'), written(tmp_path / "b.csv", "x,z\n1.250,a\n")
     assert read_as(fk.Numeric("x"), [fk.Files(german, decimal=","), american]) == [1.5, 1.25]

@@ -12,7 +12,6 @@ from fmfm_keras.features.guessing import guess
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.guessing.vectors import guess_vector
 from fmfm_keras.features.kinds import Categorical, Field, MultiValued
-from fmfm_keras.features.labels import Label
 from fmfm_keras.sources import Batch, Request, Source, cells, libffm
 from fmfm_keras.sources.batch import fold
 from fmfm_keras.sources.cells import Column
@@ -26,12 +25,13 @@ _FEWEST_ROWS_TO_DROP = 20
 
 
 def infer(
-    source: Source, request: Request, declared: Sequence[Field], label: Label, team: Team
+    source: Source, request: Request, declared: Sequence[Field], team: Team
 ) -> tuple[list[Field], dict[str, str]]:
     """The fields in the columns' order, and a reason for each column that was used or dropped."""
     if not (sample := pooled_sample(sources.read(source, request), _SAMPLE_ROWS, team)):
         raise no_rows_in(source)
-    columns, clicks = _columns(sample, label)
+    columns = _columns(sample)
+    keys = {fold(key) for batch in sample for origin in batch.joined.values() for key in origin.keys}
     given = {field.name: (field, "declared") for field in declared}
     profiles: dict[str, Profile | None] = dict.fromkeys(columns)  # None for a column that needs no more guessing
     for name, parts in columns.items():
@@ -40,7 +40,7 @@ def infer(
         if name.removesuffix(libffm.VALUES) not in columns.keys() - {name} and (vector := guess_vector(name, parts)):
             given[name] = vector
         else:
-            profiles[name] = Profile.of(parts, np.concatenate(clicks[name]))
+            profiles[name] = Profile.of(parts)
     weights = {
         name: name + libffm.VALUES
         for name, profile in profiles.items()
@@ -54,7 +54,7 @@ def infer(
             fields[name] = MultiValued(name, weights=weights[name], pooling="sum")
             reasons[name] = "lists, with a column of their values"
         elif profile and name not in weights.values():
-            fields[name], reasons[name] = guess(name, profile)
+            fields[name], reasons[name] = guess(name, profile, is_key=fold(name) in keys)
             if fields[name] == Categorical(name) and _unique(len(profile.values), profile.rows):
                 suspects.append(name)
     for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False), team):
@@ -70,28 +70,16 @@ def infer(
     return list(fields.values()), reasons
 
 
-def _columns(sample: list[Batch], label: Label) -> tuple[dict[str, list[Column]], dict[str, list[np.ndarray]]]:
-    """Each column's parts, and the clicks that go with each part. Files may spell a column's name differently."""
+def _columns(sample: list[Batch]) -> dict[str, list[Column]]:
+    """Each column's parts. Files may spell a column's name differently."""
     columns: dict[str, list[Column]] = {}
-    clicks: dict[str, list[np.ndarray]] = {}
     spelled: dict[str, str] = {}
     for batch in sample:
-        is_click = _clicks(Column.of(batch, label.name), label)
         for name in batch.table.column_names:
             known = spelled.setdefault(fold(name), name)
             known = name if known in batch.table.column_names else known
             columns.setdefault(known, []).append(Column.of(batch, name))
-            clicks.setdefault(known, []).append(is_click)
-    return columns, clicks
-
-
-def _clicks(column: Column, label: Label) -> np.ndarray:
-    """For a label that is not binary, whether it is above its mean."""
-    try:
-        values = label.read(column, {})
-    except DataError:  # reading reports it, at its first line and not at that of a sample
-        return np.zeros(len(column.array), bool)
-    return values > (0 if label.is_binary else np.nansum(values) / max(np.sum(~np.isnan(values)), 1))
+    return columns
 
 
 def _unique(distinct: float, rows: float) -> bool:

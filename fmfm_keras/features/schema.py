@@ -23,8 +23,6 @@ from fmfm_keras.sources.numbers import numbers
 from fmfm_keras.storing import FORMAT_VERSION, check_format, replacing
 from fmfm_keras.team import ALONE, Team
 
-"""An array or a tensor."""
-
 
 class Schema:
     """What the columns of a data set mean. Printing it shows a table.
@@ -118,7 +116,7 @@ class Schema:
         items = {field.attended_by for field in overrides} - {None, *(field.name for field in overrides)}
         overrides = [*overrides, *(Categorical(name) for name in sorted(map(str, items)))]
         request = cls.inference_request(label, overrides, ignore, weight)
-        fields, reasons = inference.infer(source, request, overrides, as_labels(label)[0], team)
+        fields, reasons = inference.infer(source, request, overrides, team)
         schema = cls(fields, label, weight)
         schema.reasons = reasons
         return schema
@@ -219,11 +217,20 @@ class Schema:
         return Request((*self.input_columns, *targets), labels=labels, headerless=self.columns)
 
     def read(
-        self, source: Source, labelled: bool = True, extra: Sequence[str] = (), conventions: Conventions | None = None
+        self,
+        source: Source,
+        labelled: bool = True,
+        extra: Sequence[str] = (),
+        conventions: Conventions | None = None,
+        requires_matches: bool = False,
     ) -> Iterator[Batch]:
-        """The source in raw types: strings and float32. The `extra` columns are left as they are."""
+        """The source in raw types: strings and float32. The `extra` columns are left as they are.
+
+        With `requires_matches`, a joined table that matches few keys is an error.
+        """
+        request = self.request(labelled).with_more(extra, conventions or Conventions())
         negatives: dict[str, float] = {}
-        for batch in sources.read(source, self.request(labelled).with_more(extra, conventions or Conventions())):
+        for batch in sources.read(source, replace(request, requires_matches=requires_matches)):
             yield self.cleaned(batch, labelled, negatives)
 
     def cleaned(self, batch: Batch, labelled: bool, negatives: dict[str, float]) -> Batch:

@@ -26,6 +26,7 @@ class Request:
         labels: The label columns, wanted or not.
         headerless: The columns of a text file that has no header line.
         conventions: Those of the training data, where a model is the reader.
+        requires_matches: Whether a joined table that matches few keys is an error, as it is in training.
     """
 
     columns: tuple[str, ...]
@@ -34,6 +35,7 @@ class Request:
     labels: tuple[str, ...] = ()
     headerless: tuple[str, ...] | None = None
     conventions: Conventions = field(default_factory=Conventions)
+    requires_matches: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -104,10 +106,11 @@ def _repeated(name: str, origin: str) -> DataError:
 
 @dataclass(frozen=True)
 class Origin:
-    """The table that a joined column came from: its name, and its `Batch.decimal`."""
+    """The table that a joined column came from: its name, its `Batch.decimal`, and the log's key columns."""
 
     name: str
     decimal: str | None
+    keys: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -192,14 +195,9 @@ def places_of(batches: Sequence[Batch]) -> Callable[[int], str]:
     return where
 
 
-def counted_from(origin: str, first: int) -> Callable[[int], str]:
-    """Names places by their row number; `first` rows came before."""
-    return lambda row: f"{origin}, row {first + row + 1}"
-
-
 def numbered(tables: Iterable[pa.RecordBatch], origin: str) -> Iterable[Batch]:
     """Consecutive tables as batches that know their row numbers."""
     first = 0
     for table in tables:
-        yield Batch(table, counted_from(origin, first))
+        yield Batch(table, lambda row, first=first: f"{origin}, row {first + row + 1}")  # type: ignore[misc]
         first += table.num_rows

@@ -85,7 +85,8 @@ def read_feather(file: File, request: Request) -> Iterator[Batch]:
 
 
 def in_slices(block: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    rows = _batch_rows(len(block), block.nbytes)
+    size = sum(column.nbytes for column in block.columns if not pa.types.is_dictionary(column.type))
+    rows = _batch_rows(len(block), size)
     return (block.slice(start, rows) for start in range(0, len(block), rows))
 
 

@@ -5,7 +5,6 @@ looked at first. At the first sign of such a quote, or of a line break in a cell
 """
 
 import codecs
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +21,7 @@ from fmfm_keras.sources.text import may_hold
 
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _SCANNED_AT_ONCE = 1 << 18  # bytes, which stay in the cache
+_STAND_IN = "\x1f"  # for a delimiter of several characters, which pyarrow does not take
 
 
 def blocks(file: File, dialect: Dialect, wanted: set[int]) -> Iterator[pa.RecordBatch]:
@@ -52,13 +52,13 @@ def _plain_blocks(file: File, dialect: Dialect, wanted: set[int]) -> Iterator[pa
     """A block for each piece in which every line is a row, and None for one in which that is in doubt."""
     pieces = _pieces(file)
     for number, piece in enumerate(ahead(pieces) if file.compression or not file.is_local else pieces):
-        has_quotes, has_odd_quotes = (
-            _quotes_in(piece, dialect.delimiter) if file.options.quoted is not False else (False, False)
-        )
-        has_odd_quotes |= has_quotes and _ends_in_an_open_quote(piece)
+        has_quotes = _is_quoted(file, dialect) and b'"' in piece
+        has_odd_quotes = has_quotes and _has_odd_quotes(piece, dialect.delimiter)
+        if len(dialect.delimiter) > 1:
+            piece = piece.replace(dialect.delimiter.encode(), _STAND_IN.encode())
         try:
             table = pyarrow.csv.read_csv(
-                piece, *_options(file, dialect, wanted, skip_rows=0 if number else dialect.skip)
+                pa.py_buffer(piece), *_options(file, dialect, wanted, skip_rows=0 if number else dialect.skip)
             )
         except pa.ArrowInvalid:
             yield None
@@ -73,8 +73,8 @@ def _options(file: File, dialect: Dialect, wanted: set[int], **reading: Any) -> 
     return (
         pyarrow.csv.ReadOptions(block_size=MAX_LINE_BYTES, column_names=names, **reading),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.delimiter,
-            quote_char=file.options.quoted is not False and '"',
+            delimiter=dialect.delimiter if len(dialect.delimiter) == 1 else _STAND_IN,
+            quote_char=_is_quoted(file, dialect) and '"',
             newlines_in_values=True,
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
@@ -84,52 +84,31 @@ def _options(file: File, dialect: Dialect, wanted: set[int], **reading: Any) -> 
     )
 
 
-def _pieces(file: File) -> Iterator[pa.Buffer]:
-    """The file as UTF-8, in pieces that end with a line."""
+def _is_quoted(file: File, dialect: Dialect) -> bool:
+    return file.options.quoted is not False and len(dialect.delimiter) == 1
+
+
+def _pieces(file: File) -> Iterator[bytes]:
+    """The file as UTF-8, in pieces that end with a line. After a line that is too long, the last piece is empty."""
     with file.open() as raw:
         stream, rest = pa.transcoding_input_stream(pa.input_stream(raw), file.options.encoding, "utf-8"), b""
-        while True:
-            piece = pa.allocate_buffer(MAX_LINE_BYTES)
-            view, size = memoryview(piece).cast("B"), len(rest)
-            view[:size] = rest
-            while size < len(view) and (count := stream.readinto(view[size:])):
-                size += count
-            if size < len(view):
-                yield from [piece.slice(0, size)] if size else []
-                return
-            end = _end_of_last_line(view)
-            if not end:  # the line is too long, which the strict check reports with its number
-                yield piece.slice(0, 0)
-                return
-            rest = bytes(view[end:])
-            yield piece.slice(0, end)
+        while len(rest) < MAX_LINE_BYTES and (more := stream.read(MAX_LINE_BYTES - len(rest))):
+            rest += more
+            if len(rest) == MAX_LINE_BYTES:
+                end = max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
+                yield rest[:end]
+                rest = rest[end:]
+        if 0 < len(rest) < MAX_LINE_BYTES:
+            yield rest
 
 
-def _end_of_last_line(view: memoryview) -> int:
-    for end in range(len(view), 0, -_SCANNED_AT_ONCE):
-        start = max(end - _SCANNED_AT_ONCE, 0)
-        part = bytes(view[start:end])
-        if found := max(part.rfind(b"\n"), part.rfind(b"\r")) + 1:
-            return start + found
-    return 0
-
-
-def _ends_in_an_open_quote(piece: pa.Buffer) -> bool:
-    view = memoryview(piece).cast("B")
-    return bytes(view[_end_of_last_line(view) :]).count(b'"') % 2 == 1
-
-
-def _quotes_in(piece: pa.Buffer, delimiter: str) -> tuple[bool, bool]:
-    """Whether there are any, and whether one stands in the middle of a cell's text."""
-    codes = np.frombuffer(piece, np.uint8)
-    codes = codes[len(codecs.BOM_UTF8) :] if bytes(codes[:3]) == codecs.BOM_UTF8 else codes
-    has_quotes = False
+def _has_odd_quotes(piece: bytes, delimiter: str) -> bool:
+    """Whether a quote stands in the middle of a cell's text, or is left open in a last line that has no end."""
+    codes = np.frombuffer(piece.removeprefix(codecs.BOM_UTF8), np.uint8)
     for start in range(0, len(codes), _SCANNED_AT_ONCE):
         part = codes[start : start + _SCANNED_AT_ONCE + 2]
         is_quote = part == ord('"')
-        if is_quote.any():
-            has_quotes = True
-            is_text = functools.reduce(np.logical_and, (part != ord(mark) for mark in delimiter + "\r\n"), ~is_quote)
-            if np.any(is_quote[1:-1] & is_text[:-2] & is_text[2:]):
-                return True, True
-    return has_quotes, False
+        is_text = ~is_quote & (part != ord(delimiter)) & (part != ord("\n")) & (part != ord("\r"))
+        if np.any(is_quote[1:-1] & is_text[:-2] & is_text[2:]):
+            return True
+    return piece[max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1 :].count(b'"') % 2 == 1

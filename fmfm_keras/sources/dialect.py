@@ -10,7 +10,7 @@ from fmfm_keras.sources.files import HEAD_BYTES, File
 from fmfm_keras.sources.records import Record, lines_of, records
 
 _HEAD_LINES = 50
-_DELIMITERS = "\t;,|\x01"  # of two that fit equally well, the earlier is the less likely within a cell
+_DELIMITERS = ("\t", ";", ",", "::", "|", "\x01")  # of two that fit equally well, the earlier is taken
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def dialect_of(file: File, request: Request) -> Dialect | None:
         if dialect := _without_header(file, request, first_delimiter, heads[first_delimiter][0], given):
             return dialect
     _refuse_rows_above(file, header, heads[delimiter])
-    if len(_cells(header)) == 1 and delimiter in "|;":  # then that stands within cells, as in lists
+    if len(_cells(header)) == 1 and delimiter in ("|", ";", "::"):  # then that stands within cells, as in lists
         delimiter = file.options.delimiter or ","
     return Dialect(delimiter, _cells(header), header.last_line)
 
@@ -77,10 +77,10 @@ def _cells(record: Record) -> list[str]:
 def _by_delimiter(file: File, lines: list[str]) -> dict[str, list[Record]]:
     """The records that each likely delimiter gives, from the delimiter that gives most rows of one width."""
     text = "".join(lines)
-    delimiters = file.options.delimiter or [mark for mark in _DELIMITERS if mark in text] or ","
+    delimiters = [file.options.delimiter] if file.options.delimiter else [mark for mark in _DELIMITERS if mark in text]
     heads = {
         mark: [record for record in records(lines, mark, file.options.quoted is not False) if record.cells != []]
-        for mark in delimiters
+        for mark in delimiters or [","]
     }
 
     def rows_of_one_width(mark: str) -> int:

@@ -29,7 +29,7 @@ class Files:
     Args:
         path: A file, a folder, a glob or a URI such as `s3://bucket/day=*/*.parquet`.
         format: "csv", "parquet", "orc", "feather", "avro", "jsonl", "tfrecord" or "libffm". By default the name tells.
-        delimiter: Of a CSV file. Detected by default.
+        delimiter: Of a CSV file. Detected by default. With a longer one, such as "::", quotes are text.
         columns: The names of the columns of a CSV file that has no header line.
         quoted: Whether the cells of a CSV file may be in quotes. False takes every quote as text. By default they
             may, unless the quotes could as well be text.
@@ -55,11 +55,8 @@ class Files:
             raise ValueError(f'There is no encoding {self.encoding!r}. Name one such as "cp1252".') from None
         if self.decimal not in (None, ".", ","):
             raise ValueError(f'decimal must be "." or ",", got {self.decimal!r}.')
-        if self.delimiter is not None and not (len(self.delimiter) == 1 and self.delimiter.isascii()):
-            raise ValueError(
-                f"delimiter must be one ASCII character, got {self.delimiter!r}. For a longer one, pass the frame "
-                f'that pandas.read_csv(path, sep={self.delimiter!r}, engine="python", dtype=str) gives.'
-            )
+        if self.delimiter is not None and not (self.delimiter and self.delimiter.isascii()):
+            raise ValueError(f'delimiter must be ASCII text such as "," or "::", got {self.delimiter!r}.')
 
 
 @dataclass(frozen=True)

@@ -56,10 +56,14 @@ _NOT_READ = {
 }
 
 
-def reader_of(file: File) -> Reader:
+def named_format(file: File) -> str | None:
     options = file.options
     says_csv = options.delimiter or options.columns or options.quoted is not None
-    name = options.format or ("csv" if says_csv else _BY_SUFFIX.get(file.suffix) or _by_content(file))
+    return options.format or ("csv" if says_csv else _BY_SUFFIX.get(file.suffix))
+
+
+def reader_of(file: File) -> Reader:
+    name = named_format(file) or _by_content(file)
     if name not in _READERS:
         raise ValueError(f"format must be one of {', '.join(_READERS)}, got {name!r}.")
     return _READERS[name]

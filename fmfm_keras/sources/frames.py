@@ -11,8 +11,8 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import nested
 from fmfm_keras.sources.arrow_types import plain
-from fmfm_keras.sources.batch import BATCH_BYTES, BATCH_ROWS, Batch, Request, fold, numbered
-from fmfm_keras.sources.cells import is_list
+from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Request, fold, numbered
+from fmfm_keras.sources.columnar import in_slices
 from fmfm_keras.sources.tensors import to_arrow
 
 
@@ -43,15 +43,8 @@ def read(frame: Any, request: Request) -> Iterable[Batch]:
 
 def _blocks(table: pa.Table) -> Iterator[pa.RecordBatch]:
     for start in range(0, len(table), BATCH_ROWS):
-        part = table.slice(start, BATCH_ROWS)
-        rows = 1 + BATCH_BYTES * len(part) // max(_bytes_of_long_cells(part), 1)  # fewer where the rows are long
-        for block in part.combine_chunks().to_batches(rows):
-            yield pa.record_batch([plain(column) for column in block.columns], block.column_names)
-
-
-def _bytes_of_long_cells(table: pa.Table) -> int:
-    kinds = (pa.string(), pa.large_string())
-    return sum(column.nbytes for column in table.columns if column.type in kinds or is_list(column.type))
+        for block in table.slice(start, BATCH_ROWS).combine_chunks().to_batches():
+            yield from in_slices(pa.record_batch([plain(column) for column in block.columns], block.column_names))
 
 
 def _columns(values: Any, name: str, whole: set[str]) -> Iterable[tuple[str, Any]]:

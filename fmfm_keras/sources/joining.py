@@ -11,15 +11,20 @@ from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Origin, Request, fold
 from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.keys import keys_of_rows, tokens_in
 from fmfm_keras.sources.reader import Combined, Source, name_of, read
+from fmfm_keras.sources.text import matching
 from fmfm_keras.sources.whole import read_whole
+
+FEWEST_MATCHES = 0.2  # of the rows with a key; a table that matches fewer is taken for a mistake
+
+_DAY = r"^(\d{4}-\d\d-\d\d([T ]00:00[0:.]*([-+Z ].*)?)?)?$"
 
 
 def join(log: Source, table: Source, on: str | Sequence[str] | Mapping[str, str], *, prefix: str = "") -> Join:
     """A source with the rows of `log`, each with the columns of its row in `table`.
 
     The log is streamed, and the table is held in memory. Keys match as tokens do: the number 7 matches "7" and
-    "7.0", but not "007". A key that the table lacks gives missing values, and a warning shows the share of those rows.
-    A key that the table has twice is an error.
+    "7.0", but not "007". A day or a moment matches in any type. A key that the table lacks gives missing values and a
+    warning, and `train` refuses a table that matches few keys. A key that the table has twice is an error.
 
     Args:
         log: Any source, or another join.
@@ -37,41 +42,43 @@ def join(log: Source, table: Source, on: str | Sequence[str] | Mapping[str, str]
 class Join(Combined):
     """What `join` returns. `keys` has the table's name for each of the log's key columns."""
 
-    rows: Source
-    others: Source
     keys: Mapping[str, str]
     prefix: str
 
-    def on_rows(self, rows: Source) -> Join:
-        return replace(self, rows=rows)
-
     def batches(self, request: Request) -> Iterator[Batch]:
         table = read_whole(self.others, self._table_request(request))
-        index = _KeyIndex(table, list(self.keys.values()))
+        index = _KeyIndex(table, self.keys)
         added = self._added_columns(table)
-        origins = dict.fromkeys(added, Origin(name_of(self.others), table.decimal))
-        rows, unmatched, example = 0, 0, ""
+        origins = dict.fromkeys(added, Origin(name_of(self.others), table.decimal, list(self.keys)))
+        rows, keyed, unmatched, example = 0, 0, 0, ""
         for batch in read(self.rows, self._log_request(request, list(added))):
             self._refuse_shared_columns(batch, list(added))
-            places = index.places_of(batch, list(self.keys))
+            places, has_key = index.places_of(batch)
             if places.null_count and not unmatched:
                 example = _key_at(batch, list(self.keys), places.is_null().index(True).as_py())
-            rows, unmatched = rows + len(batch), unmatched + places.null_count
+            rows, keyed, unmatched = rows + len(batch), keyed + has_key.sum(), unmatched + places.null_count
             columns = dict(zip(batch.table.column_names, batch.table.columns))
             columns |= {name: column.take(places) for name, column in added.items()}
             yield replace(batch, table=pa.record_batch(columns), joined={**batch.joined, **origins})
-        if unmatched:
-            warn(
-                f"{100 * unmatched / rows:.3g}% of the rows of {name_of(self.rows)} ({unmatched:,} of {rows:,}) have a "
-                f"key that {name_of(self.others)} lacks, such as {example}. Its columns are missing for them.",
-                UnmatchedKeysWarning,
+        if not unmatched:
+            return
+        finding = (
+            f"{100 * unmatched / rows:.3g}% of the rows of {name_of(self.rows)} ({unmatched:,} of {rows:,}) have a "
+            f"key that {name_of(self.others)} lacks, such as {example}."
+        )
+        if request.requires_matches and rows - unmatched < FEWEST_MATCHES * max(keyed, 1):
+            raise DataError(
+                f"{finding} The table has {_key_at(table, list(self.keys.values()), 0)}. Write the keys alike in both. "
+                "If the table is meant for so few, give it a row of empty cells for each of the other keys."
             )
+        warn(f"{finding} Its columns are missing for them.", UnmatchedKeysWarning)
 
     def _table_request(self, request: Request) -> Request:
         wanted = [name.removeprefix(self.prefix) for name in request.names if name.startswith(self.prefix)]
         optional = tuple(name for name in wanted if name not in self.keys.values())
         conventions = replace(request.conventions, width=None)
-        return Request(tuple(self.keys.values()), optional, request.others, conventions=conventions)
+        keys = tuple(self.keys.values())
+        return replace(request, columns=keys, optional=optional, labels=(), headerless=None, conventions=conventions)
 
     def _added_columns(self, table: Batch) -> dict[str, pa.Array]:
         names = [name for name in table.table.column_names if name not in self.keys.values()]
@@ -98,8 +105,11 @@ class Join(Combined):
 class _KeyIndex:
     """Finds the table's row for a key. An empty key matches nothing."""
 
-    def __init__(self, table: Batch, names: Sequence[str]) -> None:
-        keys, is_filled = keys_of_rows(table, names)
+    def __init__(self, table: Batch, on: Mapping[str, str]) -> None:
+        self._log_names, names = list(on), list(on.values())
+        days = [name for name in names if matching(tokens_in(Column.of(table, name)).dictionary, _DAY).all()]
+        self._log_days = [name for name in on if on[name] in days]
+        keys, is_filled = keys_of_rows(table, names, days)
         rows = np.flatnonzero(is_filled)
         if not len(rows):
             raise DataError(f'{table.where(0)}: the key "{names[0]}" is empty, here and in every other row.')
@@ -112,12 +122,13 @@ class _KeyIndex:
                 f"({table.where(first)}). A joined table needs one row for each key. Keep one, or join on more columns."
             )
 
-    def places_of(self, batch: Batch, names: Sequence[str]) -> pa.Array:
-        """For each row of `batch`, the number of its row in the table, or null."""
-        keys = pa.array(keys_of_rows(batch, names)[0]).dictionary_encode()
+    def places_of(self, batch: Batch) -> tuple[pa.Array, np.ndarray]:
+        """For each row of `batch`, the number of its row in the table or null, and whether it has a key."""
+        numbers, is_filled = keys_of_rows(batch, self._log_names, self._log_days)
+        keys = pa.array(numbers).dictionary_encode()
         distinct = keys.dictionary.to_numpy()
         places = np.minimum(np.searchsorted(self._keys, distinct), len(self._keys) - 1)
-        return pa.array(self._rows[places], mask=self._keys[places] != distinct).take(keys.indices)
+        return pa.array(self._rows[places], mask=self._keys[places] != distinct).take(keys.indices), is_filled
 
 
 def _coded(column: pa.Array) -> pa.Array:

@@ -76,7 +76,7 @@ def _parse_marked(column: Column, text: pa.DictionaryArray, values: pa.Array) ->
     column.refuse(
         text,
         np.asarray(values.is_valid(), bool) & ~fits["."] & ~fits[","],
-        "is not a number. Write it plainly, leave the cell empty, or declare the column Categorical.",
+        "is not a number. Write it plainly, leave the cell empty, or declare the column Categorical or MultiValued.",
     )
     mark = _decimal_mark(column, text, fits, ambiguous=fits["."] & fits[","] & matching(values, "[.,]"))
     other = "," if mark == "." else "."

@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,7 @@ class Stored:
         return (replace(shell, table=self._spool[i]) for i, shell in enumerate(self._shells))
 
 
+@dataclass(frozen=True, eq=False)
 class Combined:
     """A source that streams `rows`, and changes them, as by adding columns from `others`."""
 
@@ -56,10 +57,6 @@ class Combined:
     others: Source
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        raise NotImplementedError
-
-    def on_rows(self, rows: Source) -> Combined:
-        """The same, for other rows."""
         raise NotImplementedError
 
 
@@ -196,19 +193,15 @@ def _read_part(part: Source, request: Request) -> Iterable[Batch]:
     if isinstance(part, Stored | Iterator):
         return (_selected(batch, request) for batch in part)
     if isinstance(part, File):
-        return _read_file(part, request)
+        return read_file(part, request)
     if isinstance(part, Combined):
         return part.batches(request)
     if isinstance(part, tf.data.Dataset):
         return tensors.read(part, request)
     if frames.accepts(part):
         return frames.read(part, request)
-    raise _no_source(part)
-
-
-def _no_source(value: object) -> TypeError:
-    return TypeError(
-        f"A {type(value).__name__} is no source. Pass a path, a glob, a DataFrame, an Arrow table, "
+    raise TypeError(
+        f"A {type(part).__name__} is no source. Pass a path, a glob, a DataFrame, an Arrow table, "
         "a dict of arrays or a tf.data.Dataset of raw columns."
     )
 
@@ -225,12 +218,12 @@ def _selected(batch: Batch, request: Request) -> Batch:
     return replace(batch, table=table_of(columns, len(batch)))
 
 
-def _read_file(file: File, request: Request) -> Iterator[Batch]:
+def read_file(file: File, request: Request, reader: formats.Reader | None = None) -> Iterator[Batch]:
     before = file.stamp()
     try:
         if before[0] == 0 and file.compression:
             raise EOFError("it is empty, which no compressed file is")
-        for batch in partitions.read(formats.reader_of(file), file, request):
+        for batch in partitions.read(reader or formats.reader_of(file), file, request):
             yield replace(batch, decimal=file.options.decimal or batch.decimal)
     except (ValueError, OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         _require_unchanged(file, before)

@@ -49,7 +49,7 @@ def records(lines: Iterable[str], delimiter: str, quoted: bool, first_line: int 
     rest, number = iter(lines), first_line
     for line in rest:
         held, cells = [line], None
-        if not quoted or '"' not in line:
+        if not quoted or len(delimiter) > 1 or '"' not in line:
             text = line.rstrip("\r\n")
             cells = text.split(delimiter) if text else []
         else:

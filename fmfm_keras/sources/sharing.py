@@ -29,7 +29,7 @@ class Sharing:
         if team.count == 1:
             return source
         if isinstance(source, Combined):
-            return source.on_rows(self.own_part(source.rows))
+            return replace(source, rows=self.own_part(source.rows))
         parts = list(parts_of(source))
         files = [part for part in parts if isinstance(part, File)]
         if not team.agrees_on([[file.info.base_name, file.info.size] for file in files]):
@@ -64,8 +64,6 @@ class Sharing:
 class _SomeRows(Combined):
     """Each worker reads it all, and keeps its slice of every batch."""
 
-    rows: Source
-    others: None
     team: Team
 
     def batches(self, request: Request) -> Iterator[Batch]:

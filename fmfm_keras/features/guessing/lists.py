@@ -64,10 +64,15 @@ def _in_brackets(name: str, profile: Profile) -> tuple[MultiValued, str] | None:
         )
     if readable.mean() < 0.5:
         return None
-    items = [
-        item for cell in profile.where(readable).spread(5_000).to_pylist() for item in lists.items_in_brackets(cell)
-    ]
-    return _of_items(name, pc.unique(pa.array(items, pa.string()))), "lists in brackets"
+    cells = [lists.items_in_brackets(cell) for cell in profile.where(readable).spread(5_000).to_pylist()]
+    # In a size such as (300, 250) each place has a meaning of its own, which a list would lose.
+    are_tuples = profile.matching(r"^\(").all() or (
+        len(profile.values) <= _MANY and not profile.matching("['\"]").any()
+    )
+    if are_tuples and {len(items) for items in cells if items} in ({2}, {3}):
+        return None
+    distinct = pc.unique(pa.array([item for items in cells for item in items], pa.string()))
+    return _of_items(name, distinct), "lists in brackets"
 
 
 def _of_items(name: str, items: pa.Array) -> MultiValued:

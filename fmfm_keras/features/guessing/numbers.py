@@ -4,20 +4,22 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmfm_keras.features.guessing import times
-from fmfm_keras.features.guessing.integers import Integers
+from fmfm_keras import defaults
+from fmfm_keras.errors import DataError
+from fmfm_keras.features.guessing import integers, times
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.kinds import Categorical, Field, Numeric, Timestamp
 from fmfm_keras.sources import numbers, timestamps
 
 _ID_WORDS = set("id ids uid uuid guid key code zip zipcode postcode sku hash version idx unnamed by".split())
 _ENTITY_WORDS = set("user item ad movie product customer session device campaign advertiser site app".split())
-_UNIT_WORDS = set("bytes cents days minutes ms seconds".split())
+_UNIT_WORDS = set("bytes cents days hours minutes months ms seconds weeks years".split())
 _QUANTITY_WORDS = _UNIT_WORDS | set(
-    "age amount balance bid clicks cnt cost count distance duration height income length price quantity qty "
-    "revenue salary score size spend sum total views weight width".split()
+    "age amount balance bid clicks cnt cost count distance duration height income length loss price "
+    "quantity qty revenue salary score size spend sum total views weight width".split()
 )
 _TIME_WORDS = set("time timestamp ts date datetime dt day hour at created epoch when".split())
 _ROW_WORDS = {"index", "row", "no", "number", ""}
@@ -31,11 +33,12 @@ _PLACEHOLDERS = 3  # so many words among integers stand for "none". More make th
 _WITH_UNIT = r"^-?\pN{1,3}([\pZ',]?\pN{3})*([.,．]\pN+(\pZ?\pL{1,3})?|\pZ\pL{1,3})$"
 _FRACTION = r"[.,]|[eE]-"
 _GROUPS_OF_THREE = r"^\d{3}([, ]\d{3})*$"
+_IDS_WITH_COMMAS = r"^(0|[1-9]\d*)(,(0|[1-9]\d*))*$"
 
 
 def guess_number(name: str, words: list[str], profile: Profile) -> tuple[Field, str] | None:
     """None for a column that does not hold numbers."""
-    if profile.matching(r"\d").mean() < 0.5:
+    if profile.matching(r"\d").mean() < 0.5 or profile.matching(r"^\(").all():  # no accountant has only debts
         return None
     if profile.matching(_GROUPS_OF_THREE).all() and profile.matching("[, ].*[, ]").any():
         return None  # lists of ids, since amounts would not all begin with three digits
@@ -44,8 +47,8 @@ def guess_number(name: str, words: list[str], profile: Profile) -> tuple[Field, 
     numeric = profile.matching(numbers.NUMBER)
     if not numeric.all() and len(numeric) <= _FEW and profile.counts.sum() >= _RECURRING * len(numeric):
         return None  # categories, such as the sizes 8, 8.5 and L
-    if _is_named_as_id(name, words) and profile.matching(",").any() and not _are_measurements(profile):
-        return None  # perhaps lists of ids
+    if profile.matching(",").any() and _commas_part_ids(name, words, profile):
+        return None
     if numeric.mean() >= _MOST or (np.sum(~numeric) <= _PLACEHOLDERS and np.sum(numeric) > 2 * _PLACEHOLDERS):
         return _of_numbers(name, words, profile.where(numeric), has_words=np.sum(~numeric) > _PLACEHOLDERS)
     with_unit = profile.matching(_WITH_UNIT)
@@ -60,6 +63,27 @@ def _is_named_as_id(name: str, words: list[str]) -> bool:
     return words[-1] in _ID_WORDS or words[0] == "id" or bool(re.search(r"(?i)(user|item|session|ad)id$", name))
 
 
+def _is_named_as_quantity(words: list[str]) -> bool:
+    return bool(_QUANTITY_WORDS & set(words)) or words[0] in ("n", "num")
+
+
+def _commas_part_ids(name: str, words: list[str], profile: Profile) -> bool:
+    """Whether "39,6" is two ids rather than 39.6. Raises if nothing tells."""
+    if not profile.matching(_IDS_WITH_COMMAS).all() or profile.decimal == ",":
+        return _is_named_as_id(name, words) and not _are_measurements(profile)
+    if _is_named_as_id(name, words) or not profile.matching(numbers.NUMBER).all():
+        return True
+    has_thousands = profile.matching(r"^\d{1,3}(,\d{3})*$").all()
+    has_fixed_decimals = profile.matching(r",\d$").all() or profile.matching(r",\d\d$").all()
+    if has_thousands or has_fixed_decimals or _is_named_as_quantity(words) or profile.decimal == "either":
+        return False
+    raise DataError(
+        f'Column "{name}" holds cells such as {profile.values.filter(profile.matching(","))[0].as_py()!r}, which may '
+        f'be lists of ids or have a decimal comma. Say which: overrides=[fk.MultiValued("{name}", separator=",")], '
+        f'or fk.Numeric("{name}"), or fk.Categorical("{name}") if each cell is one category.'
+    )
+
+
 def _are_measurements(profile: Profile) -> bool:
     """Fractions that have many digits or rarely recur, unlike version 4.10 or category 1.2."""
     rows = profile.counts.sum()
@@ -69,38 +93,46 @@ def _are_measurements(profile: Profile) -> bool:
     return bool(are_fractions and len(profile.values) > max(_FEW, rows / 3))
 
 
-def _format_by_name(words: list[str], profile: Profile) -> str | None:
-    """The format in which the numbers are moments, if the name says that they are."""
+def guess_time(name: str, words: list[str], profile: Profile) -> Timestamp | None:
+    """For numbers whose name says that they are moments."""
+    if _is_named_as_id(name, words):
+        return None
     ends_as_time = words[-1] in _TIME_WORDS
     if not ends_as_time and (not _TIME_WORDS & set(words) or (_QUANTITY_WORDS - {"ms", "seconds"}) & set(words)):
         return None
     form = times.format_of_numbers(profile)
     named_as_date = (ends_as_time or "date" in words) and not _UNIT_WORDS & set(words)
-    return None if form == timestamps.SPREADSHEET and not named_as_date else form  # any quantity may be about 45,000
+    if form is None or (form == timestamps.SPREADSHEET and not named_as_date):  # any quantity may be about 45,000
+        return None
+    return Timestamp(name, format=form)
 
 
 def _of_numbers(name: str, words: list[str], profile: Profile, has_words: bool) -> tuple[Field, str]:
-    named_as_quantity = bool(_QUANTITY_WORDS & set(words)) or words[0] in ("n", "num")
-    has_fractions = profile.matching(_FRACTION).any()
     if _is_named_as_id(name, words) and not _are_measurements(profile):
         return Categorical(name), "named as an id"
-    if not has_words and (form := _format_by_name(words, profile)):
-        return Timestamp(name, format=form), "named as a time"
-    if profile.matching(r"^0\d").any() or profile.matching(r"^-?\d{16,}$").any():
+    if not has_words and (time := guess_time(name, words, profile)):
+        return time, "named as a time"
+    if profile.matching(r"^0\d|^-?\d{16,}$|\d[eE]\+?\d{3}").any():
         return Categorical(name), "digits that are no quantity"
-    if has_fractions:
+    if profile.matching(_FRACTION).any():
         return Numeric(name), "fractions"
-    whole = profile.matching(r"^[-+]?\d+$")
-    if not whole.any():
-        return Categorical(name), "few integers"
-    integers, is_few = Integers.of(profile.where(whole)), len(profile.values) <= _FEW
+    return _of_integers(name, words, profile, has_words)
+
+
+def _of_integers(name: str, words: list[str], profile: Profile, has_words: bool) -> tuple[Field, str]:
+    is_few, named_as_quantity = len(profile.values) <= _FEW, _is_named_as_quantity(words)
     if named_as_quantity and not is_few:
-        return Numeric(name), "named as a quantity"
-    named_as_entity = words[-1] in _ENTITY_WORDS and not named_as_quantity
-    if not is_few and (has_words or named_as_entity):
-        return Categorical(name), "integers and text" if has_words else "named as an id"
-    if not is_few and integers.are_quantities(may_number_rows=words[-1] in _ROW_WORDS):
+        is_lopsided = len(profile.values) <= defaults.MOST_LEVELS and profile.counts.max() > profile.counts.sum() / 2
+        return Numeric(name, encoding="levels" if is_lopsided else "quantile"), "named as a quantity"
+    if words[-1] in _ENTITY_WORDS and not named_as_quantity:
+        return Categorical(name), "named as an id"
+    if has_words:
+        return Categorical(name), "integers and text"
+    values = pc.utf8_ltrim(profile.values, "+").cast(pa.float64()).to_numpy()
+    values, counts = np.sort(values), profile.counts[np.argsort(values)]
+    if not is_few and integers.are_quantities(values, counts, may_number_rows=words[-1] in _ROW_WORDS):
         return Numeric(name), "integers spread like a quantity"
-    if whole.all() and not named_as_entity and integers.are_repeating_amounts(named_as_quantity):
-        return Numeric(name, encoding="quantile" if integers.are_dense and not is_few else "levels"), REPEATING_AMOUNTS
+    if (named_as_quantity and len(values) > 2) or integers.are_repeating_amounts(values, counts):
+        are_many_and_dense = not is_few and np.median(np.diff(values)) <= 1
+        return Numeric(name, encoding="quantile" if are_many_and_dense else "levels"), REPEATING_AMOUNTS
     return Categorical(name), "few integers" if is_few else "integers spread like ids"

@@ -26,7 +26,7 @@ class Profile:
         rows: In the sample.
         listed: Whether the column holds lists. `values` are then their items.
         longest: The most items in a row.
-        clicks: Among the rows of each value. All 0 for lists.
+        decimal: The source's `Batch.decimal`.
     """
 
     values: pa.Array
@@ -34,26 +34,24 @@ class Profile:
     rows: int
     listed: bool
     longest: int
-    clicks: np.ndarray
+    decimal: str | None
 
     @classmethod
-    def of(cls, parts: Sequence[Column], labels: np.ndarray) -> Profile:
-        """`labels` has one for each row of the parts."""
+    def of(cls, parts: Sequence[Column]) -> Profile:
         lists = [part for part in parts if part.is_list]
         texts = [cells.as_text(part.items() if part.is_list else part).dictionary_decode() for part in parts]
         encoded = cells.canonical(pa.concat_arrays(texts)).dictionary_encode()
-        values, places = encoded.dictionary, encoded.indices.to_numpy()
-        counts = np.bincount(places, minlength=len(values))
-        clicks = np.zeros(len(values)) if lists else np.bincount(places, labels, len(values))
+        values, rows = encoded.dictionary, sum(len(part.array) for part in parts)
+        counts = np.bincount(encoded.indices.to_numpy(), minlength=len(values))
         longest = max((part.lengths().max() for part in lists), default=1)
-        profile = cls(values, counts, len(labels), bool(lists), longest, clicks)
+        profile = cls(values, counts, rows, bool(lists), longest, parts[0].batch.decimal)
         return profile.where(~np.asarray(numbers.is_missing(values), bool))
 
     def matching(self, pattern: str) -> np.ndarray:
         return matching(self.values, pattern)
 
     def where(self, keep: np.ndarray) -> Profile:
-        return replace(self, values=self.values.filter(keep), counts=self.counts[keep], clicks=self.clicks[keep])
+        return replace(self, values=self.values.filter(keep), counts=self.counts[keep])
 
     def spread(self, most: int) -> pa.Array:
         """Some of the values, from all over the sample."""
