@@ -12,13 +12,22 @@ import pyarrow.compute as pc
 from fmfm_keras import defaults, sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import FieldEncoder, encoder_of
-from fmfm_keras.layers._shared.tables import Dims
+from fmfm_keras.features.vocabulary import Vocabulary
+from fmfm_keras.layers._shared.tables import Dims, TableLayer
 from fmfm_keras.models.embeddings import embedding_tables, tokens_of, vocabulary_number
-from fmfm_keras.sources import Request, Source, vectors
+from fmfm_keras.sources import Request, Source, cells, unicode_forms, vectors
 from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.keys import tokens_in
+from fmfm_keras.sources.files import File
+from fmfm_keras.sources.joining import FEWEST_MATCHES
+from fmfm_keras.sources.reader import parts_of, read_file
+from fmfm_keras.training import word_vectors
 
 _WIDEST_FOR_ALL = 64  # with wider vectors, the other fields keep the usual size
+
+# The typical length that vectors start with. The penalty and the first steps wipe out short ones before the other
+# fields have learned to use them. But where two fields both have vectors, long ones make their dot product huge.
+_LENGTH_FOR_ONE_FIELD = 8.0
+_LENGTH_FOR_SEVERAL_FIELDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -30,22 +39,28 @@ class TokenVectors:
 
     @classmethod
     def read(cls, source: Source) -> TokenVectors:
+        request = Request(("token", "vector"))
+        parts = [
+            read_file(part, request, word_vectors.read) if isinstance(part, File) else part for part in parts_of(source)
+        ]
         tokens, matrices, size = [], [], 0
-        for batch in sources.not_empty(sources.read(source, Request(("token", "vector"))), source):
+        for batch in sources.not_empty(sources.read(parts, request), source):
             column = Column.of(batch, "vector")
             size = size or max(vectors.first_size(column), 1)
             matrices.append(vectors.vectors(column, size))
             if (is_lacking := np.isnan(matrices[-1]).any(axis=1)).any():
                 raise column.error(int(np.argmax(is_lacking)), "a number is missing. Leave the token out instead.")
-            tokens.append(tokens_in(Column.of(batch, "token")).dictionary_decode())
-        found = cls(pa.concat_arrays(tokens), np.concatenate(matrices))
-        counts = found.tokens.value_counts()
-        if len(counts) < len(found.tokens):
+            tokens.append(cells.as_text(Column.of(batch, "token")).dictionary_decode())
+        written = pa.concat_arrays(tokens)
+        counts = written.value_counts()
+        if len(counts) < len(written):
             twice = counts.field("values")[int(np.argmax(counts.field("counts")))].as_py()
             raise DataError(
                 f"There are several vectors for the token {twice!r} in {sources.name_of(source)}. Keep one."
             )
-        return found
+        # Of spellings that are one token, as a list of words has in "true" and "True", the first counts.
+        coded = unicode_forms.composed(cells.canonical(written)).dictionary_encode()
+        return cls(coded.dictionary, np.concatenate(matrices)[np.unique(coded.indices, return_index=True)[1]])
 
     @property
     def size(self) -> int:
@@ -65,18 +80,9 @@ def with_pretrained_tokens(encoder: FieldEncoder, pretrained: Pretrained) -> Fie
     for field, given in pretrained.items():
         known, owner = tokens_of(encoder, field), encoder.schema.vocabulary_names[field]
         new = given.tokens.filter(pc.invert(pc.is_in(given.tokens, known)))
-        _require_a_match(field, given, known)
         counts = np.pad(vocabularies[owner].counts, (0, len(new)))
         vocabularies[owner] = replace(vocabularies[owner], counts=counts, tokens=pa.concat_arrays([known, new]))
     return FieldEncoder(encoder.schema, vocabularies, encoder.totals, encoder.conventions) if pretrained else encoder
-
-
-def _require_a_match(field: str, given: TokenVectors, known: pa.Array) -> None:
-    if len(known) and not pc.is_in(known, given.tokens).true_count:
-        raise DataError(
-            f'No token of pretrained["{field}"] is in the data: it has {given.tokens[0].as_py()!r}, and the data has '
-            f"{known[0].as_py()!r}. Write the ids alike in both."
-        )
 
 
 def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
@@ -96,11 +102,16 @@ def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
 def start_from(
     model: keras.Model, pretrained: Pretrained, frozen: Collection[str], earlier: FieldEncoder | None
 ) -> None:
-    """Write the vectors into the model's tables. In a frozen table, a token that has none gets their mean.
+    """Write the vectors into the model's tables, all multiplied by one factor.
 
-    In any other table, the tokens of a warm start's `earlier` encoder keep what they have learned.
+    In a frozen table, a token that has no vector gets their mean. In any other table, the tokens of a warm start's
+    `earlier` encoder keep what they have learned.
     """
     encoder = encoder_of(model)
+    owners = encoder.schema.vocabulary_names
+    given_owners = {owners.get(field) for field in pretrained}
+    is_alone = sum(owner in given_owners for owner in owners.values()) == 1  # a history has its item's vectors too
+    start_length = _LENGTH_FOR_ONE_FIELD if is_alone else _LENGTH_FOR_SEVERAL_FIELDS
     for field, given in pretrained.items():
         known, number, tables = tokens_of(encoder, field), vocabulary_number(encoder, field), embedding_tables(model)
         widths = [table.lookup.widths[number] for table in tables]
@@ -110,13 +121,60 @@ def start_from(
                 "Set embedding_dim to fit, or join the vectors to the data as an fk.Vector field, which takes any size."
             )
         places = np.append(-1, pc.index_in(known, given.tokens).fill_null(-1))  # of each id, among the given vectors
-        _require_a_match(field, given, known)
-        if earlier and field in earlier.layout.names and field not in frozen:
-            places[1:][np.asarray(pc.is_in(known, tokens_of(earlier, field)), bool)] = -1
-        for table, own in zip(tables, np.split(given.vectors, np.cumsum(widths)[:-1], axis=1)):
+        is_learned = np.zeros(len(places), bool)
+        if earlier and field in earlier.layout.names:
+            is_learned[1:] = pc.is_in(known, tokens_of(earlier, field))
+        keeps_its_row = is_learned & (field not in frozen)
+        _require_coverage(field, given, encoder.vocabulary(field), places >= 0, keeps_its_row)
+        scaled = given.vectors * _factor(
+            given.vectors, places, is_learned, _rows_of(tables, number, is_learned), start_length
+        )
+        places[keeps_its_row] = -1
+        for table, own in zip(tables, np.split(scaled, np.cumsum(widths)[:-1], axis=1)):
             mean = own.mean(axis=0)
             for ids, rows in table.chunks(number):
                 others = mean if field in frozen else rows
                 table.write(number, ids, np.where(places[ids, None] >= 0, own[places[ids]], others))
             if field in frozen:
                 table.frozen = tuple(dict.fromkeys((*table.frozen, field)))
+
+
+def _require_coverage(
+    field: str, given: TokenVectors, vocabulary: Vocabulary, has_vector: np.ndarray, keeps_its_row: np.ndarray
+) -> None:
+    """The flags are by id. A warm start may bring vectors for its new tokens alone."""
+    assert vocabulary.tokens is not None
+    counts = vocabulary.counts * np.append(False, pc.not_equal(vocabulary.tokens, ""))  # without unknown and missing
+    if not counts.any():
+        return
+    share = np.average(has_vector, weights=counts)
+    new_counts = counts * ~keeps_its_row
+    if share < FEWEST_MATCHES and (not new_counts.any() or np.average(has_vector, weights=new_counts) < FEWEST_MATCHES):
+        lacking = vocabulary.tokens[int(np.argmax(counts * ~has_vector)) - 1].as_py()
+        raise DataError(
+            f'pretrained["{field}"] has a vector for only {share:.0%} of the values of "{field}". It has '
+            f"{given.tokens[0].as_py()!r}, and lacks {lacking!r}. Write the ids alike in both, or add the vectors."
+        )
+
+
+def _factor(
+    vectors: np.ndarray, places: np.ndarray, is_learned: np.ndarray, learned_rows: np.ndarray, start_length: float
+) -> float:
+    """Gives the vectors the length of the rows that a warm start has learned, or else `start_length`.
+
+    Where it can, it compares the same tokens, so that a frozen table gets the factor that it had.
+    """
+    learned_places = places[is_learned]
+    if (has_vector := learned_places >= 0).any():
+        vectors, learned_rows = vectors[learned_places[has_vector]], learned_rows[has_vector]
+    wanted, own = _typical_length(learned_rows) or start_length, _typical_length(vectors)
+    return wanted / own if own else 1.0
+
+
+def _rows_of(tables: list[TableLayer], vocabulary: int, is_wanted: np.ndarray) -> np.ndarray:
+    return np.hstack([np.vstack([rows[is_wanted[ids]] for ids, rows in table.chunks(vocabulary)]) for table in tables])
+
+
+def _typical_length(rows: np.ndarray) -> float:
+    """The root of the mean squared length, or 0 for no rows."""
+    return float(np.sqrt(np.einsum("ij,ij->", rows, rows, dtype=np.float64) / max(len(rows), 1)))
