@@ -10,6 +10,7 @@ if not is_starting_as_a_command():
     from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorkerError, WorseModelError
     from fmfm_keras.features import (
         Categorical,
+        Counts,
         FieldEncoder,
         History,
         Label,
@@ -34,6 +35,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Categorical",
     "Cost",
+    "Counts",
     "DataError",
     "Explanation",
     "FieldEncoder",

@@ -34,9 +34,6 @@ LOSS_WORTH = 0.05  # when the log loss reaches a new low, this share of its fall
 CLEAR_FALL = 0.02  # a new low this far below the log loss of the kept weights replaces them, whatever the AUC
 LEARNING_RATE_DECAY = 0.5  # after each validation that shows no progress
 PENALTY_GROWTH = 2.0  # likewise
-# The less of the log loss a model can explain, the smaller the true effects are, and the tighter their prior should be.
-USUAL_SIGNAL = 0.25  # the explained share at which l2 is as it was built; it goes by the inverse of the share
-MOST_PENALTY = 3.0  # times as much
 AVERAGE_DECAY = 0.6  # of the running average of the weights, from one validation to the next
 HOLDOUT_SHARE = 0.1
 MAX_HOLDOUT_ROWS = 500_000
@@ -53,16 +50,20 @@ LOSING_MARGIN = 0.01  # in AUC behind the leader; a candidate that is nearer may
 PACE_CHECKS = 3  # a candidate's pace is its mean gain over so many validations
 CATCH_UP_CHECKS = 5  # and is assumed to last for so many more
 
-# The memory of pairs
-MOST_REMEMBERED_PAIRS = 8
-MOST_COMBINATIONS = 2_000_000  # over all pairs, at 24 bytes each
-LEAST_MEMORY_GAIN = 0.003  # of the log loss, for each pair
+# Count features
+COUNT_PRIOR = 2.0  # rows at the label's mean, which smooth the rate of a rare combination
+MOST_COUNTED_GROUPS = 16  # ids and pairs, for memory=True
+MOST_COUNTED_TOKENS = 2_000_000  # of one run, over all columns of a field
+MOST_COUNT_ENTRIES = 6_000_000  # of a field, at 20 bytes each; a combination has one for each fold that it is in
 
 # Retraining
 GATE_TOLERANCE = 0.001  # of the AUC, or as a share of the loss; on millions of rows two seeds differ clearly by less
 COUNT_DECAY = 0.7  # what a day's counts weigh on the next day
 MAX_ABSENT = 1_000_000
 UNVALIDATED_EPOCHS = 2  # where too few rows are new to the model to validate on
+WARM_PENALTY = 0.1  # of the tables' l2, in a warm start on rows that are all new
+
+# Shrinking
 FINE_TUNE_EPOCHS = 5
 FINE_TUNE_RATE = 0.3  # of the learning rate
 

@@ -92,3 +92,10 @@ def test_a_second_run_in_the_folder_is_refused_before_it_reads(tmp_path):
         ROWS, "click", model="lr", epochs=1, checkpoint_dir=tmp_path, callbacks=[at_epoch(0, second_run)], verbose=False
     )
     assert refused
+
+
+def test_a_higher_patience_goes_on_from_a_run_that_had_stopped(tmp_path):
+    rows = fk.synthetic_log(1500).table
+    first, more = (fk.train(rows, "click", patience=n, checkpoint_dir=tmp_path, verbose=False) for n in (1, 3))
+    assert len(more.history.history["loss"]) >= len(first.history.history["loss"]) + 2
+    np.testing.assert_equal(more.get_weights(), fk.train(rows, "click", patience=3, verbose=False).get_weights())

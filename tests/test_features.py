@@ -147,7 +147,7 @@ def test_inference():
 def test_schemas_and_encoders_are_stored_readably(encoder, requests, tmp_path):
     EVERY_KIND.save(tmp_path / "schema.json")
     stored = json.loads((tmp_path / "schema.json").read_text())
-    assert (stored["format_version"], stored["fields"][0]["kind"]) == (2, "Categorical")
+    assert (stored["format_version"], stored["fields"][0]["kind"]) == (3, "Categorical")
     assert fk.Schema.load(tmp_path / "schema.json") == EVERY_KIND
     with pytest.raises(ValueError, match="format version 3"):
         fk.Schema.from_dict(stored | {"format_version": 3})

@@ -240,3 +240,11 @@ def test_new_users_raise_no_warning(with_flag):
     newcomers = rows.assign(user=[f"user_{10**6 + i // 3}" for i in range(len(rows))], price=rows.price * 1.2)
     assert np.isfinite(fk.predict(model, newcomers)).all()
     assert fk.train(newcomers, warm_start=model, epochs=0, verbose=False)
+
+
+def test_daily_warm_starts_keep_up_with_one_run_on_all_days():
+    *days, later = (fk.synthetic_log(20_000, seed=3, day=day).table for day in range(5))
+    daily = fk.train(days[0], "click", verbose=False)
+    for day in days[1:]:
+        daily = fk.train(day, warm_start=daily, verbose=False)
+    assert fk.compare(daily, fk.train(days, "click", verbose=False), later)["auc"]["difference"] > -0.005

@@ -49,23 +49,39 @@ def test_the_latest_rows_validate_and_are_then_learned(spelling):
     assert new > b > a
 
 
-def test_it_is_the_default_for_one_timestamp_that_can_divide_the_rows():
-    def time_of(rows, **options):
-        return split_of(fk.train(rows, "click", epochs=0, verbose=False, **options))["time"]
+@pytest.mark.parametrize("options", [{}, {"time": False}])
+def test_a_timestamp_is_not_taken_for_the_time_unless_it_is_named(options):
+    assert split_of(fk.train(LOG, "click", epochs=0, verbose=False, **options))["time"] is None
 
-    assert time_of(LOG) == "when"
-    assert time_of(LOG, time=False) is None
-    assert time_of(LOG.assign(signed_up=MOMENTS[::-1])) is None
-    assert time_of(LOG.assign(when=MOMENTS[0])) is None
-    assert time_of(LOG.assign(click=LOG["click"] & (np.arange(ROWS) < 5000))) is None
+
+def test_the_bias_does_not_move_to_the_click_rate_of_the_last_hours():
+    def day(date, seed):
+        random = np.random.default_rng(seed)
+        second, ad = random.integers(86_400, size=30_000), random.integers(50, size=30_000)
+        clicks = random.random(30_000) < (0.05 + ad / 500) * np.where(second >= 22 * 3600, 2, 1)
+        return {"ad": ad.astype(str), "when": np.datetime64(date, "s") + second, "click": clicks}
+
+    model = fk.train(day("2026-03-02", 0), "click", time="when", epochs=4, verbose=False)
+    assert fk.evaluate(model, day("2026-03-09", 1))["calibration"] == pytest.approx(1, abs=0.06)
+
+
+def test_a_warm_start_validates_only_on_rows_after_those_that_it_has_learned():
+    options = {"time": "when", "ignore": ["when"], "model": "lr", "epochs": 1, "verbose": False}
+    model, losses = fk.train(LOG[:9700], "click", **options), []
+    on_new = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: losses.append(fk.evaluate(on_new.model, LOG[9700:])["log_loss"])
+    )
+    warm = fk.train(LOG, warm_start=model, callbacks=[on_new], **options)
+    np.testing.assert_allclose(warm.history.history["val_log_loss"], losses, rtol=1e-5)
+    assert "val_auc" not in fk.train(LOG, warm_start=warm, **options).history.history
 
 
 def test_a_resumed_run_ends_the_same(tmp_path):
-    options = {"negative_rate": 0.5, "verbose": False}
+    options = {"negative_rate": 0.5, "time": "when", "verbose": False}
     fk.train(LOG, "click", epochs=1, checkpoint_dir=tmp_path, **options)
     resumed = fk.train(LOG, "click", epochs=2, checkpoint_dir=tmp_path, **options)
     np.testing.assert_equal(resumed.get_weights(), fk.train(LOG, "click", epochs=2, **options).get_weights())
-    assert fk.evaluate(resumed, LOG[9000:])["calibration"] == pytest.approx(1, abs=0.1)
+    assert fk.evaluate(resumed, LOG)["calibration"] == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(

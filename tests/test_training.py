@@ -1,3 +1,6 @@
+import io
+import sys
+
 import keras
 import numpy as np
 import pyarrow as pa
@@ -204,3 +207,35 @@ def test_a_swinging_log_loss_does_not_trade_the_auc_away():
     for auc, loss in [(0.8, 0.45), (0.8001, 0.5), (0.798, 0.45), (0.7981, 0.5), (0.796, 0.45)]:
         selection.judge(auc, loss, progress)
     assert (progress.best, progress.stale_checks) == (0.8001, 3)
+
+
+def test_weights_that_a_callback_sets_at_the_end_of_an_epoch_stay():
+    def clear_linear_term(epoch, logs):
+        clearing.model.get_layer("linear").kernel.assign(np.zeros((128, 1)))
+
+    found, rows = [], fk.synthetic_log(1000).table
+    clearing = keras.callbacks.LambdaCallback(
+        on_epoch_end=clear_linear_term,
+        on_epoch_begin=lambda epoch, logs: found.append(clearing.model.get_layer("linear").kernel.numpy().any()),
+    )
+    model = fk.train(rows, "click", epochs=2, callbacks=[clearing], verbose=False)
+    assert not found[1]
+    assert not model.get_layer("linear").kernel.numpy().any()
+
+
+@pytest.mark.parametrize("rate", [0, -0.1, float("nan")])
+def test_a_learning_rate_that_cannot_train_is_refused(rate):
+    with pytest.raises(ValueError, match="learning_rate must be above 0"):
+        fk.train("unread.csv", "click", learning_rate=rate)
+
+
+@pytest.mark.parametrize("fault", ["narrow", "closed", "absent"])
+def test_a_stream_that_cannot_be_printed_to_costs_no_run(fault, monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    if fault == "closed":
+        stream.close()
+    for name in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, name, None if fault == "absent" else stream)
+    rows = {"\u57ce\u5e02": [f"c{i % 5}" for i in range(1000)], "click": [i % 5 == 0 for i in range(1000)]}
+    assert fk.evaluate(fk.train(rows, "click", model="lr", epochs=1), rows)["auc"] == 1
+    assert fault != "narrow" or rb"\u57ce\u5e02" in stream.buffer.getvalue()

@@ -8,7 +8,7 @@ import pytest
 
 import fmfm_keras as fk
 from fmfm_keras.features import holder_of
-from fmfm_keras.training import holdout, preparing
+from fmfm_keras.training import learned, preparing
 from fmfm_keras.training.selection import Progress, Selection
 from fmfm_keras.training.settings import Rules
 from tests.support import user_item_log
@@ -21,13 +21,14 @@ def split_of(monkeypatch):
 
     def noting(encoder, batches, seed, team):
         batches = list(batches)
-        stores.append(pd.concat(batch.table.to_pandas().astype(object) for batch in batches))
+        stores.append(pd.concat([batch.table.to_pandas().astype(object) for batch in batches] or [pd.DataFrame()]))
         return row_store(encoder, batches, seed, team=team)
 
     def run(source, **options):
         options = {"label": "click", "model": None if "warm_start" in options else "lr"} | options
         stores.clear()
-        return fk.train(source, epochs=1, batch_size=len(source), verbose=False, **options), *stores[:2]
+        options["batch_size"] = options.get("batch_size") or len(source)
+        return fk.train(source, epochs=1, verbose=False, **options), *stores[:2]
 
     monkeypatch.setattr(preparing, "RowStore", noting)
     return run
@@ -59,11 +60,12 @@ def test_copies_stay_on_one_side(repeat, split_of):
     assert len(held) / len(rows) == pytest.approx(0.1, abs=0.025)
 
 
-@pytest.mark.parametrize("time", [False, None])
-def test_a_retry_a_second_later_is_a_copy(split_of, time):
+def test_a_retry_a_second_later_with_another_latency_is_a_copy(split_of):
     rows = frame(2000).assign(when=pd.Timestamp("2024-05-17") + pd.to_timedelta(np.arange(2000), "min"))
-    _, training, held = split_of(pd.concat([rows, rows.assign(when=rows.when + pd.Timedelta("1s"))]), time=time)
-    assert not examples(training.drop(columns="when")) & examples(held.drop(columns="when"))
+    _, training, held = split_of(
+        pd.concat([rows, rows.assign(when=rows.when + pd.Timedelta("1s"), price=rows.price + 1)])
+    )
+    assert not examples(training.drop(columns=["when", "price"])) & examples(held.drop(columns=["when", "price"]))
 
 
 def test_doubled_rows_train_as_well_as_clean_ones(test_log):
@@ -110,7 +112,7 @@ def test_counted_rows_train_as_well_as_those_written_out():
 def test_a_rolling_window_never_validates_on_what_was_trained_on(
     first_run, remembered, split_of, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(holdout, "_REMEMBERED_EXAMPLES", remembered)
+    monkeypatch.setattr(learned, "_REMEMBERED_EXAMPLES", remembered)
     days = [frame(2000, day=day) for day in range(5)]
     model, training, _ = split_of(pd.concat(days[:3]), **first_run)
     trained_on = examples(training)
@@ -119,16 +121,37 @@ def test_a_rolling_window_never_validates_on_what_was_trained_on(
         model, training, held = split_of(pd.concat(days[day : day + 3]), warm_start=tmp_path / "model.keras", seed=day)
         assert len(held) > 20
         assert not examples(held) & trained_on
-        trained_on |= examples(training)
+        trained_on |= examples(training) | examples(held)
 
 
-def test_nor_does_one_on_rows_that_repeat_by_nature(split_of):
-    rows = user_item_log(8000, 0, 30, 20)
-    rows["n"] = 1 + np.arange(8000) / 2**14  # weights that tell the rows apart, which the split does not look at
-    model, training, _ = split_of(rows[:6000], weight="n")
-    _, _, held = split_of(rows[2000:], warm_start=model, seed=1, label=None)
-    assert len(held) == pytest.approx(600, rel=0.15)
-    assert len(set(held.n) & set(training.n)) <= 2  # the window's first rows have lost their neighbours
+@pytest.mark.parametrize("way", ["joined ids", "numbers in the log"])
+def test_nor_does_one_whose_joined_values_have_changed(way, split_of):
+    rows = user_item_log(6000, 0, 900, 900)
+
+    def window(start, day):
+        items = pd.DataFrame({"item": [f"i{n}" for n in range(900)], "price": np.arange(900) / 7 + day})
+        if way == "numbers in the log":
+            return rows[start : start + 4000].merge(items)
+        return fk.join(rows[start : start + 4000], items.assign(rank=[f"r{(n + day) % 9}" for n in range(900)]), "item")
+
+    model = fk.train(window(0, 0), "click", valid=window(0, 0), model="lr", epochs=1, verbose=False)
+    _, _, held = split_of(window(2000, 1), warm_start=model, batch_size=4000)
+    assert len(held) > 100
+    assert not examples(held[["user", "item"]]) & examples(rows[:4000])
+
+
+@pytest.mark.parametrize("first_run", ["on the same rows", "on few ids", "by fit"])
+def test_a_warm_start_with_no_row_that_is_sure_to_be_new_trains_without_validation(first_run):
+    rows, test = (
+        user_item_log(4000, seed, *((30, 20) if first_run == "on few ids" else (300, 200))) for seed in (0, 1)
+    )
+    if first_run == "by fit":
+        model = fk.models.fm(fk.FieldEncoder.fit(fk.Schema.infer(rows, "click"), rows))
+    else:
+        model = fk.train(rows, "click", valid=test, learning_rate=1e-4, epochs=1, verbose=False)
+    warm = fk.train(rows, warm_start=model, verbose=False)
+    assert [(name, len(values)) for name, values in warm.history.history.items()] == [("loss", 2), ("learning_rate", 2)]
+    assert fk.evaluate(warm, test)["log_loss"] < fk.evaluate(model, test)["log_loss"] - 0.03
 
 
 def test_copies_among_rows_that_repeat_by_nature_stay_on_one_side(split_of):
@@ -137,15 +160,32 @@ def test_copies_among_rows_that_repeat_by_nature_stay_on_one_side(split_of):
     assert len(examples(training) & examples(held)) < 0.01 * len(examples(held))
 
 
-def test_a_warm_start_on_rows_that_were_all_trained_on_says_so(split_of):
-    rows = frame(1000)
-    model, _, _ = split_of(rows, valid=frame(500, seed=5))
-    with pytest.warns(UserWarning, match="validation flatters"):
-        split_of(rows, warm_start=model)
+@pytest.mark.parametrize(
+    "rows", [frame(2000).assign(day=np.arange(2000)), user_item_log(2000, 0, 5, 5).assign(day=np.arange(2000))]
+)
+def test_shrink_does_not_validate_on_the_latest_rows_which_the_model_has_learned(rows):
+    model = fk.train(rows, "click", time="day", ignore=["day"], model="fm", epochs=1, verbose=False)
+    assert "val_auc" not in fk.shrink(model, rows, epochs=1, verbose=False).history.history
 
 
-def test_shrink_holds_out_the_rows_that_train_did(split_of):
-    rows = frame(2000)
+def test_the_gate_refuses_learned_rows_in_any_order_and_takes_fresh_ones_that_equal_them():
+    days = [frame(3000, day=day) for day in range(3)]
+    model = fk.train(days[0], "click", model="lr", epochs=1, verbose=False)
+    model = fk.train(days[1], warm_start=model, epochs=1, verbose=False)
+    for rows in (days[0], days[1].sample(frac=0.1, random_state=0), pd.concat([days[2], days[1][:300]])):
+        with pytest.raises(fk.DataError, match="has trained on rows of the DataFrame"):
+            learned.refuse_learned_rows(model, rows)
+    learned.refuse_learned_rows(model, days[2])
+    for users, items in ((3, 2), (30, 20), (90, 60)):
+        rows, fresh = (user_item_log(4000, seed, users, items) for seed in (0, 1))
+        model = fk.train(rows, "click", model="lr", epochs=1, verbose=False)
+        learned.refuse_learned_rows(model, fresh)
+        with pytest.raises(fk.DataError, match="has trained on"):
+            learned.refuse_learned_rows(model, rows)
+
+
+@pytest.mark.parametrize("rows", [frame(2000), user_item_log(2000, 0, 9, 9)])
+def test_shrink_holds_out_the_rows_that_train_did(rows, split_of):
     model, _, held = split_of(rows, model="fm", seed=3)
     small = fk.shrink(model, rows, epochs=1, verbose=False)
     np.testing.assert_array_equal(*(holder_of(each).record.seen.positions for each in (small, model)))

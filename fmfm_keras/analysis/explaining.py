@@ -13,8 +13,6 @@ from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.layers._shared.layout import Features, FieldLayout
 from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.pair_memory import PairMemory
-from fmfm_keras.layers._shared.pairs import Pair
 from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.models.structure import Structure, structures_of
 from fmfm_keras.runtime import require_tensorflow_backend, tf
@@ -79,9 +77,7 @@ def explained(encoder: FieldEncoder, structure: Structure, source: Source, per_r
     pair_layer = structure.pairs or structure.crosses
     numbers = [(f, g) for f, g in pair_layer.field_pairs] if pair_layer else []
     bias, split = _splitter(structure, encoder.layout)
-    if structure.memory:
-        bias, split, numbers = _with_memory(structure.memory, encoder.layout, bias, split, numbers)
-    offset, unit = (0.0, 1.0) if structure.memory else structure.head.units
+    offset, unit = structure.head.units
     pairs = [(names[f], names[g]) for f, g in numbers]
     split = tf.function(split, autograph=False).get_concrete_function(feature_spec(encoder.layout))
     kept, sizes, rows = [np.zeros((len(names) + len(pairs), 0), np.float32)], np.zeros(len(names) + len(pairs)), 0
@@ -140,23 +136,6 @@ def _splitter(structure: Structure, layout: FieldLayout) -> tuple[float, Splitte
         return tf.transpose(tf.concat(shares, 1))
 
     return bias, split
-
-
-def _with_memory(
-    memory: PairMemory, layout: FieldLayout, bias: float, split: Splitter, pairs: list[Pair]
-) -> tuple[float, Splitter, list[Pair]]:
-    """What the memory recalls of two ids is their pair's, and what it recalls of one is that field's."""
-    recalled = [(layout.singles[first].number, layout.singles[second].number) for first, second in memory.pairs]
-    known = [tuple(sorted(pair)) for pair in pairs]
-    added = [(f, g) for f, g in recalled if f != g and (f, g) not in known]
-    rows = [[f if f == g else len(layout.fields) + [*known, *added].index((f, g))] for f, g in recalled]
-    scale, shift = float(memory.scale[0]), float(memory.shift[0])
-
-    def split_all(features: Features) -> Tensor:
-        shares = tf.pad(scale * split(features), [[0, len(added)], [0, 0]])
-        return tf.tensor_scatter_nd_add(shares, rows, tf.transpose(memory.pair_scores(features["ids"])))
-
-    return scale * bias + shift, split_all, [*pairs, *added]
 
 
 def _mean_rows(layer: TableLayer, layout: FieldLayout) -> Embeddings:

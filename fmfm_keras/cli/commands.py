@@ -67,7 +67,7 @@ def main() -> None:
 @click.option("--weight", metavar="COLUMN", help="A column of row weights.")
 @click.option("--time", metavar="COLUMN", help="The latest rows by this column validate.")
 @click.option("--random-holdout", is_flag=True, hidden=True)  # accepted for older scripts: it is the default
-@click.option("--memory/--no-memory", default=None, help="Whether the model may remember exact pairs of ids.")
+@click.option("--memory/--no-memory", default=None, help="Add count features of ids and their pairs.")
 @click.option(
     "--pretrained", type=KeyAndValue(str), multiple=True, help="A field's first vectors: item=vectors.parquet."
 )

@@ -15,7 +15,6 @@ from fmfm_keras.compress.projection import project, project_rows, smaller_model
 from fmfm_keras.features import Schema, encoder_of, holder_of
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.models.cost import cost
-from fmfm_keras.models.heads import memory_of, with_memory
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.models.structure import quadratic_structures
 from fmfm_keras.runtime import require_tensorflow_backend, tf
@@ -64,10 +63,6 @@ def shrink(
     bases = principal_bases(large[0].embedding, encoder.layout.counts if method == "project" else None, variance)
     with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options["seed"]):
         small = smaller_model(large, encoder, bases)
-        if former := memory_of(model):
-            small = with_memory(small, memory := type(former).from_config(former.get_config()))
-            for weight, old in zip(memory.non_trainable_weights, former.non_trainable_weights, strict=True):
-                weight.assign(old)
     if method == "project":
         holder_of(small).record = earlier  # so that it validates on no row that `model` has learned
         project(large, small, bases)

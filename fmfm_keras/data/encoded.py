@@ -20,7 +20,7 @@ def label_key(number: int) -> str:
 
 def encode(encoder: FieldEncoder, batch: Batch, labelled: bool = True) -> pa.RecordBatch:
     """A table of ids, values, labels and weights. A matrix's row is one binary cell, which moves as a whole."""
-    columns = encoder.coder.from_arrow(batch.table)
+    columns = encoder.coder.from_arrow(batch.table, for_training=labelled)
     for key, matrix in columns.items():
         if isinstance(matrix, np.ndarray):
             columns[key] = column_of(matrix)

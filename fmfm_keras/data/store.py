@@ -54,7 +54,7 @@ class RowStore:
 
     def chunks(self) -> Iterator[pa.RecordBatch]:
         """This worker's rows."""
-        return (self._spool[i] for i in range(len(self._spool)))
+        return iter(self._spool)
 
     def sample(self, most_rows: int) -> Iterator[pa.RecordBatch]:
         """This worker's part of about so many rows."""

@@ -25,13 +25,18 @@ def with_changes(old: Schema, declared: Sequence[Field], ignored: Collection[str
             )
         if fold(field.name) not in by_name and field.shares_with and not field.attended_by:
             raise ValueError(f"A warm start cannot add {field!r}: it would change the predictions. Leave out share=.")
-    kept = [
-        Dropped(field.name, field.to_dict()) if fold(field.name) in ignored and field.columns else field
-        for field in old.fields
-    ]
+    dropped = [column for field in old.fields if fold(field.name) in ignored for column in field.columns]
+    kept = [_after_dropping(field, dropped, is_ignored=fold(field.name) in ignored) for field in old.fields]
     if not any(field.columns for field in (*kept, *declared)):
         raise ValueError("That would drop every field of the model. Keep at least one.")
     return old.with_fields([*kept, *(field for field in declared if fold(field.name) not in by_name)])
+
+
+def _after_dropping(field: Field, columns: Sequence[str], is_ignored: bool) -> Field:
+    if not field.columns and not field.borrowed_columns:  # it was dropped before
+        return field
+    rest = field.without_columns(columns)
+    return Dropped(field.name, field.to_dict()) if is_ignored or not (rest.columns or rest.borrowed_columns) else rest
 
 
 def changed_to(old: Schema, new: Schema) -> Schema:
@@ -40,7 +45,7 @@ def changed_to(old: Schema, new: Schema) -> Schema:
         raise ValueError(
             "The model brings its own schema, and this one differs in its labels or weight. Leave out schema=."
         )
-    names = {field.name for field in new.fields}
+    names = {field.name for field in new.fields} | {field.name for field in old.fields if field.borrowed_columns}
     changed = with_changes(old, new.fields, {field.name for field in old.fields} - names)
     changed.columns = new.columns
     return changed

@@ -30,7 +30,7 @@ class FieldCheck:
         """
         if not self._sample.rows_seen:
             return []
-        table, fields = self._sample.table(), list(self._schema.fields)
+        table, fields = self._sample.table(), [field for field in self._schema.fields if field.columns]
         if earlier:
             old = [field for field in fields if field in earlier.fields and _has_learned(field, earlier)]
             encoded = earlier.columns_from_arrow(table, old)

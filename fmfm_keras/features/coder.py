@@ -20,6 +20,10 @@ class Coder:
         self.fields, self.lookups, self.layout = fields, lookups, layout
         self._specs = {spec.name: spec for spec in layout.fields}
 
+    @property
+    def lookup_tables(self) -> list[object]:
+        return [self.lookups.tokens.table, *(own for field in self.fields for own in field.lookup_tables(self.lookups))]
+
     def layout_of(self, fields: Sequence[Field]) -> FieldLayout:
         """The layout of some of the schema's fields."""
         names = [name for field in fields for name in field.field_names]
@@ -60,9 +64,12 @@ class Coder:
             encoded |= kind.encode_tables_together(group, table, self.lookups)
         return encoded
 
-    def from_arrow(self, table: pa.RecordBatch) -> dict[str, np.ndarray | pa.ListArray]:
+    def from_arrow(self, table: pa.RecordBatch, for_training: bool) -> dict[str, np.ndarray | pa.ListArray]:
         """The features of a table of raw values. Lists are not padded yet."""
-        encoded = self.columns_from_arrow(table, self.fields)
+        encoded: dict[str, EncodedColumn] = {}
+        for field in self.fields if for_training else ():
+            encoded |= field.encode_for_training(table, self.lookups, self.fields) or {}
+        encoded |= self.columns_from_arrow(table, [field for field in self.fields if field.name not in encoded])
         features: dict[str, np.ndarray | pa.ListArray] = {}
         for spec in self.layout.lists:
             features |= zip(list_keys(spec.number), (encoded[spec.name].ids, encoded[spec.name].values))

@@ -17,7 +17,7 @@ class DriftWatch:
 
     def __init__(self, encoder: FieldEncoder, fields: Sequence[Field] | None = None) -> None:
         self._encoder, self._sample = encoder, RowSample(_SAMPLE_ROWS)
-        self._fields = encoder.schema.fields if fields is None else fields
+        self._fields = [field for field in (encoder.schema.fields if fields is None else fields) if field.columns]
 
     def passing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -16,11 +17,14 @@ from fmfm_keras.errors import DataError, UnknownValuesWarning, warn
 from fmfm_keras.features import encoder_files
 from fmfm_keras.features.checking import FieldCheck
 from fmfm_keras.features.coder import Coder
+from fmfm_keras.features.examples import key_of
 from fmfm_keras.features.fitting import Fitting, Totals
+from fmfm_keras.features.kinds import Learning
 from fmfm_keras.features.kinds.encoded import Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.features.schema import Schema
+from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.layers._shared import backend
 from fmfm_keras.layers._shared.abilities import Abilities, Role, register
@@ -116,10 +120,16 @@ class FieldEncoder:
         max_absent: int,
         conventions: Conventions,
         team: Team = ALONE,
+        counts_labels: bool = True,
     ) -> FieldEncoder:
         """`fit`, for batches that the schema has read with `conventions`. Each worker of a `team` has its own."""
-        fitting = Fitting(schema, previous.vocabularies if previous else {}, conventions, max_absent, team)
-        fitting.count(batches)
+        earlier, rest = previous.vocabularies if previous else {}, iter(batches)
+        first = list(itertools.islice(rest, 1))
+        tokens = TokenVocabularies(list(dict.fromkeys(schema.vocabulary_names.values())), earlier, max_absent, team)
+        key = key_of(schema.fields, first, team) if any(field.borrowed_columns for field in schema.fields) else ()
+        learning = Learning(tokens, earlier, conventions, schema.fields, schema.targets, key, counts_labels)
+        fitting = Fitting(schema, learning, team)
+        fitting.count(itertools.chain(first, rest))
         totals = fitting.totals.added_to(previous.totals) if previous else fitting.totals
         return cls(schema, fitting.vocabularies(), totals, fitting.conventions)
 

@@ -1,12 +1,14 @@
 """Which rows hold the same example: those that agree in the fields of a key."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.features.kinds.base import Field
+from fmfm_keras.sources import Batch
 from fmfm_keras.sources.keys import MULTIPLIER, keys_of
+from fmfm_keras.team import Team
 
 _LEAST_DISTINCT = 1 / 3  # of the distinct rows, which the ids alone must tell apart
 
@@ -32,14 +34,17 @@ def example_hashes(key: Sequence[Field], table: pa.RecordBatch) -> np.ndarray:
     return mixed(hashes)
 
 
-def key_of(fields: Sequence[Field], sample: pa.RecordBatch, joined_columns: Collection[str] = ()) -> list[Field]:
-    """The log's own ids and timestamps, or all its fields where those alone do not tell its rows apart.
+def key_of(fields: Sequence[Field], batches: Iterable[Batch], team: Team) -> tuple[str, ...]:
+    """The log's own ids and timestamps, or all its fields where those alone do not tell its first rows apart.
 
     Numbers, lists and joined columns are left out because they may change while the event stays the same: an item's
     price is looked up anew each day, and an event that is logged again has another latency.
     """
-    readable = [field for field in fields if field.columns]
-    own = [field for field in readable if field.name not in joined_columns] or readable
-    ids = [field for field in own if field.raw_type == "string" and field.item_separator is None]
-    by_ids, by_all = (len(np.unique(example_hashes(key, sample))) for key in (ids, own))
-    return ids if ids and by_ids >= _LEAST_DISTINCT * by_all else own
+    names = []
+    if first := next(iter(batches), None):
+        readable = [field for field in fields if field.columns]
+        own = [field for field in readable if field.name not in first.joined] or readable
+        ids = [field for field in own if field.holds_ids or field.tells_time]
+        by_ids, by_all = (len(np.unique(example_hashes(key, first.table))) for key in (ids, own))
+        names = [field.name for field in (ids if ids and by_ids >= _LEAST_DISTINCT * by_all else own)]
+    return tuple(next(filter(None, team.values(names)), ()))  # of the first worker that has rows

@@ -1,6 +1,6 @@
 """One streaming pass over the data, which learns every vocabulary."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +10,8 @@ from fmfm_keras import defaults
 from fmfm_keras.errors import DataError
 from fmfm_keras.features.kinds import Learner, Learning
 from fmfm_keras.features.schema import Schema
-from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.sources import Batch, Conventions
+from fmfm_keras.sources import Batch
 from fmfm_keras.team import Team
 
 
@@ -50,20 +49,16 @@ class Totals:
 
 
 class Fitting:
-    """Takes batches of raw values, then gives the vocabularies. `earlier` ones keep their ids.
+    """Takes batches of raw values, then gives the vocabularies. Earlier ones keep their ids.
 
     Attributes:
         conventions: Those that it began with, and what the batches have shown since.
     """
 
-    def __init__(
-        self, schema: Schema, earlier: Mapping[str, Vocabulary], conventions: Conventions, max_absent: int, team: Team
-    ) -> None:
-        self.conventions, self._team = conventions, team
-        self._schema, self._earlier = schema, earlier
-        self._names = list(dict.fromkeys(schema.vocabulary_names.values()))
-        self._learning = Learning(TokenVocabularies(self._names, earlier, max_absent, team), earlier, conventions)
-        self._learners = [field.learner(self._learning) for field in schema.fields]
+    def __init__(self, schema: Schema, learning: Learning, team: Team) -> None:
+        self.conventions, self._team = learning.conventions, team
+        self._schema, self._earlier, self._learning = schema, learning.earlier, learning
+        self._learners = [field.learner(learning) for field in schema.fields]
         self._rows, self._weight = 0, 0.0
         self._powers = np.zeros((len(schema.labels), 3))  # the sums of each label's 0th, 1st and 2nd power
 
@@ -126,4 +121,4 @@ class Fitting:
                 found[name], counts=found[name].counts + np.pad(faded, (0, len(found[name]) - len(faded)))
             )
         found |= self._learning.tokens.vocabularies()
-        return {name: found[name] for name in self._names}
+        return {name: found[name] for name in self._schema.vocabulary_names.values()}

@@ -1,7 +1,8 @@
 """`Lookups`: what a field needs to turn its raw values into ids."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -25,7 +26,15 @@ class Lookups:
     ) -> None:
         self.conventions = conventions
         self._vocabularies, self._owners = vocabularies, owners
+        self._made: dict[str, object] = {}
         self._slots = {name: slot for slot, name in enumerate(vocabularies)}
+
+    def made_once[Made](self, name: str, make: Callable[[], Made]) -> Made:
+        """What a field makes of its vocabulary and keeps, such as a table. It is made outside any graph."""
+        if name not in self._made:
+            with tf.init_scope():
+                self._made[name] = make()
+        return cast(Made, self._made[name])
 
     def vocabulary(self, name: str) -> Vocabulary:
         return self._vocabularies[self._owners[name]]

@@ -73,6 +73,7 @@ class Schema:
         owners = [field.name for field in self.fields if field.can_be_shared]
         singles = [field.name for field in self.fields if field.name in owners and field.item_separator is None]
         for field in self.fields:
+            field.check_in(self.fields, self.labels)
             if not field.columns:
                 continue
             if field.attended_by and field.attended_by not in singles:
@@ -113,11 +114,12 @@ class Schema:
     ) -> Schema:
         """`infer`, where each worker of a team has a part of the data."""
         # A history's item is a category, whatever it looks like.
-        items = {field.attended_by for field in overrides} - {None, *(field.name for field in overrides)}
+        items = {name for field in overrides for name in (field.attended_by, *field.borrowed_columns)}
+        items -= {None, *(field.name for field in overrides)}
         overrides = [*overrides, *(Categorical(name) for name in sorted(map(str, items)))]
         request = cls.inference_request(label, overrides, ignore, weight)
         fields, reasons = inference.infer(source, request, overrides, team)
-        schema = cls(fields, label, weight)
+        schema = cls([*fields, *(field for field in overrides if not field.columns)], label, weight)
         schema.reasons = reasons
         return schema
 
@@ -214,7 +216,8 @@ class Schema:
     def request(self, labelled: bool = True) -> Request:
         labels = _label_columns(self.targets)
         targets = (*labels, *([self.weight] if self.weight else [])) if labelled else ()
-        return Request((*self.input_columns, *targets), labels=labels, headerless=self.columns)
+        optional = tuple(name for field in self.fields for name in field.training_columns) if labelled else ()
+        return Request((*self.input_columns, *targets), optional, labels=labels, headerless=self.columns)
 
     def read(
         self,

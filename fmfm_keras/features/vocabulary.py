@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.features.counts.table import CountTable
 from fmfm_keras.sources.text import offsets_of
 
 
@@ -27,6 +28,7 @@ class Vocabulary:
         usual_range: For numbers, the range that held nine in ten of those that were not 0.
         means: Of each coordinate of a vector.
         scales: One over each coordinate's deviation, or 0 for one that never varied.
+        count_table: Of a `Counts` field.
     """
 
     counts: np.ndarray
@@ -39,13 +41,14 @@ class Vocabulary:
     usual_range: tuple[float, ...] = ()
     means: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
+    count_table: CountTable | None = None
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def _scalars(self) -> dict[str, Any]:
         """Only a vector has its two, which leaves the digests of format version 1 as they are."""
-        names = [option.name for option in dataclasses.fields(self)[2:]]
+        names = [option.name for option in dataclasses.fields(self)[2:-1]]
         return {name: getattr(self, name) for name in names if self.means or name not in ("means", "scales")}
 
     def digest(self) -> bytes:
@@ -56,6 +59,8 @@ class Vocabulary:
             offsets = offsets_of(self.tokens)
             state.update(np.diff(offsets).tobytes())
             state.update(memoryview(self.tokens.buffers()[2] or b"")[offsets[0] : offsets[-1]])
+        if self.count_table:
+            state.update(self.count_table.digest())
         return state.digest()
 
     def to_arrow(self) -> tuple[dict[str, Any], pa.RecordBatch]:

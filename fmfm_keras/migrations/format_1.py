@@ -50,11 +50,10 @@ def schema_as_then(inferred: Schema) -> Schema:
 def settings_as_then(settings: Settings, recipe: defaults.Recipe) -> Settings:
     return replace(
         settings,
-        penalty_follows_signal=False,
+        penalty_factor=1.0,
         rules=_RULES,
         dense_share=0.75 * recipe.evidence,
         table_momentum=True,
         may_use_kernels=False,
         moves_numbers=False,
-        remembers_pairs=False,
     )

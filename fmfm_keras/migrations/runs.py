@@ -7,6 +7,7 @@ import keras
 from fmfm_keras import defaults
 from fmfm_keras.features import Schema
 from fmfm_keras.migrations import format_1
+from fmfm_keras.migrations.pair_memory import PairMemory, without_memory
 from fmfm_keras.migrations.splits import split_as_then
 from fmfm_keras.sources import Conventions, Files, Source, Stored, listing
 from fmfm_keras.sources.reader import given_parts
@@ -21,6 +22,7 @@ from fmfm_keras.training.resuming import NewRun, ResumedRun, digests_of
 from fmfm_keras.training.settings import Settings, recipe_of
 
 _FILES_AS_IN_FORMAT_1 = "files in the order of text"
+_FORMER_SETTINGS = ("remembers_pairs", "penalty_follows_signal", "usual_signal", "most_penalty")
 
 
 def migrated_run(arguments: Arguments, identity: Identity, checkpoint: Checkpoint, stored: State) -> NewRun | None:
@@ -34,12 +36,27 @@ class RunOfFormat2(ResumedRun):
     """It goes on with the rows that it held out then. So does one of version 1 that has been saved since."""
 
     def __init__(self, arguments: Arguments, identity: Identity, checkpoint: Checkpoint, stored: State) -> None:
-        super().__init__(arguments, identity, checkpoint, stored)
+        settings = {name: value for name, value in stored["settings"].items() if name not in _FORMER_SETTINGS}
+        settings["rules"] = {name: value for name, value in settings["rules"].items() if name not in _FORMER_SETTINGS}
+        identity = identity | {"memory": stored["identity"]["memory"]}  # which meant the memory of pairs
+        super().__init__(arguments, identity, checkpoint, stored | {"settings": settings})
         if stored[_FILES_AS_IN_FORMAT_1]:
             self.arguments = _with_files_as_in_format_1(arguments)
 
     def split(self, arguments: Arguments, rows: Stored, schema: Schema) -> Split:
         return split_as_then(self._stored["split"], arguments, rows, schema)
+
+    def model(self, data: PreparedData) -> keras.Model:
+        """The checkpoint holds the weights without those of a memory of pairs, unless the user compiled the model."""
+        self._whole = super().model(data)
+        return self._whole if self._whole.compiled and self.arguments.own_model else without_memory(self._whole)
+
+    def result(self, trained: keras.Model) -> keras.Model:
+        if not isinstance(self._whole.layers[-1], PairMemory):
+            return trained
+        if trained is not self._whole:
+            self._whole.layers[-1].bias.assign(trained.layers[-1].bias)
+        return self._whole
 
     def state(self, identity: Identity, data: PreparedData, settings: Settings) -> State:
         return super().state(identity, data, settings) | {_FILES_AS_IN_FORMAT_1: self._stored[_FILES_AS_IN_FORMAT_1]}

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _NEIGHBOURS = 8
 
 def split_as_then(stored_rule: Mapping[str, Any], arguments: Arguments, rows: Stored, schema: Schema) -> Split:
     rule = SplitRule(**{name: value for name, value in stored_rule.items() if name != "by_neighbours"})
+    rule = replace(rule, learns_held_out=rule.time is not None)
     record = arguments.earlier_record
     seen = record.seen if record and record.seen and not arguments.drops_a_field else SeenRows(arguments.seed)
     old_repeats = Repeats(schema, schema.fields[: seen.fields], rows, arguments.team)
@@ -70,7 +71,7 @@ class _OldSplit(Split):
     def _held_below(self) -> int:
         bound, seen = int(self.rule.held_share * POSITIONS), self.old_seen
         is_unsure = self.rule.avoids_seen and seen.complete_below < bound
-        if is_unsure and learned.may_overlap(seen, self._old_hashes, self.old_repeats.team):
+        if is_unsure and learned.learned_share(seen, self._old_hashes, self.old_repeats.team) > learned.OVERLAP:
             return seen.complete_below
         return bound
 

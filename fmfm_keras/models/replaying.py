@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 
 from fmfm_keras.features.carrying import features_of, holder_of
-from fmfm_keras.layers._shared.abilities import Role, abilities_of
+from fmfm_keras.layers._shared.head import Head
 from fmfm_keras.layers._shared.layout import Features
 from fmfm_keras.models.structure import identities
 from fmfm_keras.models.wiring import Outputs
@@ -42,7 +42,7 @@ class Replay:
             if twin is None:
                 continue
             inputs: Outputs
-            if abilities_of(layer).role in (Role.HEAD, Role.HEAD_WITH_MEMORY):
+            if isinstance(layer, Head):
                 inputs = self.twins_of(keras.tree.flatten(layer.input))
             elif all_features <= set(read):
                 inputs = features

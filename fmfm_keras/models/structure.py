@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from fmfm_keras.features.carrying import encoder_of, features_of
+from fmfm_keras.features.carrying import encoder_of
 from fmfm_keras.layers._shared.abilities import Role, abilities_of
 from fmfm_keras.layers._shared.pairs import Pair
 from fmfm_keras.models.wiring import Outputs, by_label
@@ -16,7 +16,7 @@ from fmfm_keras.models.wiring import Outputs, by_label
 class Structure:
     """The layers of a shallow model, without the pairs that were pruned. Those that it lacks are None.
 
-    It has `pairs` of embeddings or `crosses` of features, not both. With a `memory`, that layer is the `head` too.
+    It has `pairs` of embeddings or `crosses` of features, not both.
     """
 
     head: keras.layers.Layer
@@ -25,7 +25,6 @@ class Structure:
     field_linear: keras.layers.Layer = None
     pairs: keras.layers.Layer = None
     crosses: keras.layers.Layer = None
-    memory: keras.layers.Layer = None
 
     @property
     def is_quadratic(self) -> bool:
@@ -59,11 +58,9 @@ def structure_of(model: keras.Model) -> Structure | None:
     carriers = [layer for layer in layers if abilities_of(layer).role is Role.FEATURES]
     rest = [layer for layer in layers if layer not in carriers]
     by_role = {abilities_of(layer).role: layer for layer in rest}
-    if memory := by_role.pop(Role.HEAD_WITH_MEMORY, None):
-        by_role[Role.HEAD] = memory
     if not carriers or len(by_role) < len(rest) or Role.HEAD not in by_role or by_role.keys() & {None, Role.OTHER_TERM}:
         return None
-    found = Structure(**{role.name.lower(): layer for role, layer in by_role.items() if role}, memory=memory)
+    found = Structure(**{role.name.lower(): layer for role, layer in by_role.items() if role})
     features = identities(carriers[0].output)
 
     def reads_features(layer: keras.layers.Layer) -> bool:
@@ -74,7 +71,7 @@ def structure_of(model: keras.Model) -> Structure | None:
         return found.embedding is not None and identities(layer.input) == identities(found.embedding.output)
 
     terms = [layer for layer in (found.feature_linear, found.field_linear, found.pairs, found.crosses) if layer]
-    summed = [*(term.output for term in terms), *([features_of(model)["ids"]] if memory else [])]
+    summed = [term.output for term in terms]
     is_wired = (
         all(reads_features(layer) for layer in (found.embedding, found.feature_linear, found.crosses) if layer)
         and all(reads_embeddings(layer) for layer in (found.field_linear, found.pairs) if layer)

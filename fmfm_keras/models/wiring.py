@@ -45,7 +45,7 @@ def predictions_of(model: keras.Model, outputs: Outputs) -> list[Tensor]:
 
 
 def heads_of(model: keras.Model) -> dict[str, Head]:
-    """For each label whose output is that of a head with no memory, that layer."""
+    """For each label whose output is that of a head, that layer."""
     heads = {id(layer.output): layer for layer in model.layers if abilities_of(layer).role is Role.HEAD}
     return {name: heads[id(output)] for name, output in by_label(model, model.output).items() if id(output) in heads}
 

@@ -31,6 +31,7 @@ def drift_watch_of(export: Path) -> DriftWatch | None:
 
 def _shortened(vocabulary: Vocabulary) -> Vocabulary:
     """The shares of the unknown and the missing values stay as they were."""
+    vocabulary = dataclasses.replace(vocabulary, count_table=None)
     if vocabulary.tokens is None or len(vocabulary.tokens) <= _MOST_TOKENS:
         return vocabulary
     is_missing = np.asarray(pc.equal(vocabulary.tokens, ""), bool)

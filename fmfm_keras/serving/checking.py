@@ -81,7 +81,7 @@ def _sample_rows(encoder: FieldEncoder, context: Sequence[str]) -> pa.Table:
     """The last row has only missing values, as the warm-up requests have."""
     random, count = np.random.default_rng(0), _REQUESTS * _CANDIDATES
     columns = {}
-    for field in encoder.schema.fields:
+    for field in (field for field in encoder.schema.fields if field.columns):
         missing = pa.array([""]) if field.raw_type == "string" else pa.array([np.nan], pa.float32())
         if field.vector_size:
             missing = pa.array([[np.nan] * field.vector_size], pa.list_(pa.float32(), field.vector_size))

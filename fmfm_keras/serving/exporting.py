@@ -24,6 +24,7 @@ from fmfm_keras.serving.tables import QUANTIZATIONS
 from fmfm_keras.serving.versions import check_base_folder, publish
 from fmfm_keras.serving.warmup import write_warmup
 from fmfm_keras.sources import Source
+from fmfm_keras.training.learned import refuse_learned_rows
 
 
 def export(
@@ -75,6 +76,7 @@ def export(
     gate = None
     if unless_worse_on is not None:
         gate = Gate(unless_worse_on, group, by, sampled_rate, allow_new_inputs)
+        refuse_learned_rows(model, unless_worse_on)
     check_wiring(model)
     encoder = encoder_of(model)
     side = SIDES[0] if cache is True else cache or None
@@ -99,7 +101,7 @@ def export(
     module.weights = list({id(v): v for signature in signatures.values() for v in signature.variables}.values())
     reachable = tf.train.TrackableView(model).descendants()
     lookups = [item for item in reachable if isinstance(item, tf.saved_model.experimental.TrackableResource)]
-    module.lookups = [encoder.coder.lookups.tokens.table, *lookups]
+    module.lookups = [*encoder.coder.lookup_tables, *lookups]
 
     def write(folder: Path) -> None:
         tf.saved_model.save(

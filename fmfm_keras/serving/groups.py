@@ -14,13 +14,14 @@ from fmfm_keras.tensor import Tensor
 type Sides = list[list[int]]
 """The numbers of the fields whose embeddings follow from the context, from the candidate, and from both.
 
-The last are histories whose item is in the other group. A side with no fields is left out.
+The last are count features, and histories whose item is in the other group. A side with no fields is left out.
 """
 
 
-def sides_of(layouts: Sequence[FieldLayout]) -> Sides:
-    across = [spec.number for layout in layouts for spec in _attended_from_outside(layout)]
-    sides = [[spec.number for spec in layout.fields if spec.number not in across] for layout in layouts]
+def sides_of(layouts: Sequence[FieldLayout], whole: FieldLayout) -> Sides:
+    """`layouts` are those of the context's and of the candidates' fields, and `whole` is the model's."""
+    sides = [[spec.number for spec in own.fields if spec not in _attended_from_outside(own)] for own in layouts]
+    across = [spec.number for spec in whole.fields if not any(spec.number in side for side in sides)]
     return [side for side in (*sides, across) if side]
 
 
@@ -44,8 +45,9 @@ class FieldGroup:
 class FieldGroups:
     """All fields of one call. Their tensors are `(requests, rows, ...)`, and broadcast to `shape`."""
 
-    def __init__(self, groups: Sequence[FieldGroup]) -> None:
-        self.groups = groups
+    def __init__(self, groups: Sequence[FieldGroup], of_each_pair: FieldGroup | None, layout: FieldLayout) -> None:
+        self.groups = [*groups, of_each_pair] if of_each_pair else groups
+        self._sides = sides_of([group.layout for group in groups], layout)
         self.shape = tf.broadcast_dynamic_shape(groups[0].shape, groups[-1].shape)
         self._by_side: dict[int, list[Tensor]] = {}
 
@@ -56,8 +58,7 @@ class FieldGroups:
                 joined = [_side_by_side(group, layer, read) for group in self.groups]
             else:
                 rows = self._by_field(layer, read)
-                sides = sides_of([group.layout for group in self.groups])
-                joined = [tf.concat([rows[number] for number in side], 2) for side in sides]
+                joined = [tf.concat([rows[number] for number in side], 2) for side in self._sides]
             self._by_side[id(layer)] = [tf.cast(x, tf.float32) for x in joined]
         return self._by_side[id(layer)]
 

@@ -34,12 +34,14 @@ class Scoring:
         self._model, self.encoder, self._context = model, encoder_of(model), context
         self._store = store = Store(self.encoder.layout, quantize)
         fields = self.encoder.schema.fields
-        in_context = [field for field in fields if context and set(field.columns) <= set(context)]
-        self._groups = [
-            group for group in (in_context, [field for field in fields if field not in in_context]) if group
+        self._borrowing = [field for field in fields if context and field.borrowed_columns]
+        in_context = [
+            field for field in fields if context and set(field.columns) <= set(context) and field not in self._borrowing
         ]
+        of_candidates = [field for field in fields if field not in (*in_context, *self._borrowing)]
+        self._groups = [group for group in (in_context, of_candidates) if group]
         layouts = [self.encoder.coder.layout_of(group) for group in self._groups]
-        sides, self._is_cached = sides_of(layouts), bool(cache)
+        sides, self._is_cached = sides_of(layouts, self.encoder.layout), bool(cache)
         served = {} if cache else {layer: layer.served(store) for layer in walk(model, Abilities)}
         self._substitutes = {layer: substitute for layer, substitute in served.items() if substitute}
         self._forms: list[tuple[Structure, Cache | FoldedContext]] = []
@@ -54,7 +56,7 @@ class Scoring:
     @property
     def is_folded(self) -> bool:
         """Whether a ranking takes only one number for each pair of a context and a candidate."""
-        return bool(self._forms) and not self.encoder.layout.histories
+        return bool(self._forms) and not self.encoder.layout.histories and not self._borrowing
 
     def rows(self, raw: Raw, faults: Sequence[Fault] = ()) -> list[Tensor]:
         """`[batch]` columns to `[batch]` predictions."""
@@ -71,9 +73,19 @@ class Scoring:
         """`[requests]` context columns and `[requests, N]` or `[1, N]` others to `[requests, N]` predictions."""
         raw = {name: x[:, None] if name in self._context else x for name, x in raw.items()}
         encoded, faulty = zip(*(self._encoded(raw, fields) for fields in self._groups))
-        groups = FieldGroups(encoded)
+        groups = FieldGroups(encoded, self._of_each_pair(raw, encoded), self.encoder.layout)
         predictions = [self._by_form(*form, groups) for form in self._forms] or self._by_model(groups)
         return self._outputs(predictions, [is_faulty for own in faulty for is_faulty in own])
+
+    def _of_each_pair(self, raw: Raw, groups: Sequence[FieldGroup]) -> FieldGroup | None:
+        """The fields that may read columns of both the context and the candidate."""
+        if not self._borrowing:
+            return None
+        shape = tf.broadcast_dynamic_shape(groups[0].shape, groups[-1].shape)
+        columns = {name for field in self._borrowing for name in field.borrowed_columns}
+        flat = {name: tf.reshape(tf.broadcast_to(raw[name], shape), [-1]) for name in columns}
+        features, _ = self.encoder.coder.from_tensors(flat, self._borrowing)
+        return FieldGroup(features, self.encoder.coder.layout_of(self._borrowing), shape)
 
     def _encoded(self, raw: Raw, fields: Sequence[Field]) -> tuple[FieldGroup, list[Tensor]]:
         columns, shapes = [name for field in fields for name in field.columns], self.encoder.schema.input_shapes
@@ -85,9 +97,6 @@ class Scoring:
 
     def _by_form(self, structure: Structure, form: Cache | FoldedContext, groups: FieldGroups) -> Tensor:
         logits = tf.broadcast_to(form(groups), groups.shape) + tf.cast(structure.head.bias, tf.float32)
-        if memory := structure.memory:
-            ids = groups.features_of_each_row()["ids"]
-            return tf.sigmoid(tf.reshape(memory.with_recall(tf.reshape(logits, [-1, 1]), ids), groups.shape))
         return structure.head.from_logit(logits)
 
     def _by_model(self, groups: FieldGroups) -> list[Tensor]:

@@ -46,7 +46,7 @@ class Stored:
         self.rows = sum(self._spool.lengths)
 
     def __iter__(self) -> Iterator[Batch]:
-        return (replace(shell, table=self._spool[i]) for i, shell in enumerate(self._shells))
+        return (replace(shell, table=table) for shell, table in zip(self._shells, self._spool))
 
 
 @dataclass(frozen=True, eq=False)

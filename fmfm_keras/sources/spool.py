@@ -38,6 +38,9 @@ class Spool:
     def __len__(self) -> int:
         return len(self._items)
 
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (self[index] for index in range(len(self)))
+
     def append(self, table: pa.RecordBatch) -> None:
         self.lengths.append(table.num_rows)
         self._bytes += table.get_total_buffer_size()

@@ -124,6 +124,11 @@ class Arguments:
         return holder_of(self.starting_model).record if self.starting_model else None
 
     @property
+    def has_trained(self) -> bool:
+        """Whether the starting model has learned from some rows before."""
+        return self.warm_start is not None or self.earlier_record is not None
+
+    @property
     def known_schema(self) -> Schema | None:
         """The schema that was given or that comes with the model. None if it is to be inferred."""
         if self.starting_model is None:
@@ -131,21 +136,19 @@ class Arguments:
         schema = encoder_of(self.starting_model).schema
         if self.warm_start is None:
             return schema
-        return changed_to(schema, self.schema) if self.schema else with_changes(schema, self.overrides, self.ignore)
+        changed = changed_to(schema, self.schema) if self.schema else with_changes(schema, self.overrides, self.ignore)
+        counts = [field.name for field in changed.fields if field.borrowed_columns]
+        return with_changes(changed, (), counts) if self.memory is False and counts else changed
 
     @property
     def drops_a_field(self) -> bool:
         if self.warm_start is None or (schema := self.known_schema) is None:
             return False
-        return not set(encoder_of(self.warm_start).schema.input_columns) <= set(schema.input_columns)
+        return not all(field in schema.fields for field in encoder_of(self.warm_start).schema.fields)
 
     @property
     def labels(self) -> tuple[Label, ...]:
         return schema.targets if (schema := self.known_schema) else as_labels(self.label or ())
-
-    @property
-    def has_one_binary_label(self) -> bool:
-        return len(self.labels) == 1 and self.labels[0].is_binary
 
     @property
     def frozen(self) -> list[str]:
@@ -211,7 +214,9 @@ class Arguments:
         if model is None:
             return
         if self.memory is not None:
-            raise ValueError("A model of your own is trained in place, so memory= cannot add or drop a layer.")
+            raise ValueError(
+                "A model of your own is trained in place, so memory= cannot add or drop a field. Declare fk.Counts."
+            )
         if strategy.num_replicas_in_sync > 1 and not strategy.extended.variable_created_in_scope(
             model.weights[0].value
         ):
@@ -266,5 +271,3 @@ class Arguments:
     def _check_labels(self) -> None:
         Monitor.of(self.monitor, self.labels)
         check_sampled_label(self.labels, min(self.kept_rate, self.valid_kept_rate))
-        if self.memory and not self.has_one_binary_label:
-            raise ValueError("The memory of pairs counts the clicks of one binary label. Leave out memory=.")

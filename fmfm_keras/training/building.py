@@ -58,19 +58,16 @@ def _new_model(arguments: Arguments, data: PreparedData) -> keras.Model:
     return model
 
 
-def choose_settings(arguments: Arguments, model: keras.Model, rows: int) -> Settings:
-    recipe = replace(recipe_of(model, rows), workers=1 if arguments.batch_size else arguments.team.count)
-    # A field that a warm start has added begins from nothing, and needs the whole rate.
-    is_fine_tuning = arguments.warm_start and len(encoder_of(arguments.warm_start).layout.fields) == recipe.fields
-    rate = arguments.learning_rate or recipe.learning_rate * (defaults.FINE_TUNE_RATE if is_fine_tuning else 1)
+def choose_settings(arguments: Arguments, model: keras.Model, data: PreparedData) -> Settings:
+    recipe = replace(recipe_of(model, data.training.rows), workers=1 if arguments.batch_size else arguments.team.count)
+    rate = arguments.learning_rate or recipe.learning_rate * _rate_factor(arguments, data)
     settings = Settings(
         batch_size=int(arguments.batch_size or recipe.batch_size),
         epochs=defaults.EPOCHS,
         patience=defaults.PATIENCE,
         monitor=arguments.monitor,
         learning_rate=None if arguments.own_model and model.compiled else float(rate),
-        penalty_follows_signal=_has_default_penalty(arguments),
-        remembers_pairs=_remembers_pairs(arguments),
+        penalty_factor=_penalty_factor(arguments, data),
         start_is_candidate=arguments.starting_model is not None and not arguments.drops_a_field,
         pruning=_pruning(arguments, model),
         moves_numbers=not (arguments.own_model and model.compiled),
@@ -79,18 +76,21 @@ def choose_settings(arguments: Arguments, model: keras.Model, rows: int) -> Sett
     return with_asked_length(settings, arguments)
 
 
-def _has_default_penalty(arguments: Arguments) -> bool:
-    if arguments.starting_model is None:
-        return arguments.builder_options.get("l2") is None
-    record = arguments.earlier_record
-    return bool(record and record.settings.get("penalty_follows_signal"))
+def _rate_factor(arguments: Arguments, data: PreparedData) -> float:
+    """A warm start's rate follows how much data is new. An added field begins from nothing, and needs all of it."""
+    if arguments.warm_start is None or encoder_of(arguments.warm_start).layout.names != data.encoder.layout.names:
+        return 1.0
+    return math.sqrt(data.training.rows / data.encoder.totals.rows)
 
 
-def _remembers_pairs(arguments: Arguments) -> bool:
-    if arguments.memory is not None or not arguments.has_one_binary_label:
-        return bool(arguments.memory)
-    record = arguments.earlier_record
-    return bool(record and record.settings.get("remembers_pairs"))
+def _penalty_factor(arguments: Arguments, data: PreparedData) -> float:
+    """The usual penalty would wear away, in each warm start, what earlier days taught and today's rows do not repeat.
+
+    Rows that come again, as in a rolling window, are trained on many times and do need it. So it follows their share.
+    """
+    if arguments.warm_start is None:
+        return 1.0
+    return max(data.learned_share, defaults.WARM_PENALTY)
 
 
 def with_asked_length(settings: Settings, arguments: Arguments) -> Settings:

@@ -29,6 +29,7 @@ class SplitRule:
         avoids_seen: Whether to hold out only examples that the model has not trained on.
         time: The column by which the latest rows are held out. With one, no row is drawn.
         held_from: The first moment of those rows.
+        learns_held_out: Whether the run trains on the held-out rows at its end, since the newest rows matter most.
     """
 
     seed: int
@@ -39,6 +40,7 @@ class SplitRule:
     avoids_seen: bool = True
     time: str | None = None
     held_from: float = 0.0
+    learns_held_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,26 @@ class Split:
     def training(self) -> Iterator[Batch]:
         if not self.rule.held_share and self.rule.negative_rate == 1:
             return iter(self.rows)
-        return _filled(self._part(batch, 1 - held, kept) for batch, held, kept, _ in self._decisions())
+        return _filled(self._part(batch, 1 - held, kept) for batch, held, kept, _ in self.decisions())
 
     def held_out(self) -> Iterator[Batch]:
-        return _filled(self._part(batch, held, True) for batch, held, _, _ in self._decisions())
+        return _filled(self._part(batch, held, True) for batch, held, _, _ in self.decisions())
 
-    def latest(self) -> Iterator[Batch]:
-        """The rows that were held out by time, down-sampled as the training rows are."""
-        return _filled(self._part(batch, held, kept) for batch, held, kept, _ in self._decisions())
+    def learned_last(self) -> Iterator[Batch]:
+        """The held-out rows, down-sampled as the training rows are."""
+        return _filled(self._part(batch, held, kept) for batch, held, kept, _ in self.decisions())
 
     def stored_rule(self) -> dict[str, Any]:
         return asdict(self.rule)
 
     @property
-    def has_latest(self) -> bool:
-        return bool(self.rule.time and self.rule.held_share)
+    def learns_held_out(self) -> bool:
+        return self.rule.learns_held_out
+
+    @functools.cached_property
+    def learned_share(self) -> float:
+        """Of the rows, those of examples that the model has trained on before."""
+        return learned.learned_share(self.seen, self.repeats.hashes(), self.repeats.team)
 
     @functools.cached_property
     def digest(self) -> int:
@@ -78,8 +85,8 @@ class Split:
 
     def seen_after_training(self) -> SeenRows:
         def examples() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for batch, held, _, hashes in self._decisions():
-                is_learned = (held < 1) | bool(self.moments)
+            for batch, held, _, hashes in self.decisions():
+                is_learned = (held < 1) | self.rule.learns_held_out
                 yield hashes[is_learned], self._labels_of(batch)[is_learned]
 
         latest = None
@@ -87,7 +94,7 @@ class Split:
             latest = self.moments.name, max(self.moments.last, self._learned_until or -np.inf)
         return replace(learned.with_examples(self.seen, examples(), self.digest, self.repeats.team), latest=latest)
 
-    def _decisions(self) -> Iterator[tuple[Batch, np.ndarray, np.ndarray, np.ndarray]]:
+    def decisions(self) -> Iterator[tuple[Batch, np.ndarray, np.ndarray, np.ndarray]]:
         """Each batch, with the share of each row that is held out, whether it survives sampling, and its hash."""
         rule = self.rule
         for_rows, for_counts = np.random.default_rng([rule.seed, 2]), np.random.default_rng([rule.seed, 3])
@@ -125,9 +132,7 @@ class Split:
     @functools.cached_property
     def sure_below(self) -> int:
         """Below this position, an example that is not in the sample of the learned ones is new."""
-        bound = self.seen.complete_below
-        is_all_new = bound == POSITIONS or not learned.may_overlap(self.seen, self.repeats.hashes(), self.repeats.team)
-        return POSITIONS if is_all_new else bound
+        return POSITIONS if self.learned_share < learned.OVERLAP else self.seen.complete_below
 
     @property
     def _learned_until(self) -> float | None:

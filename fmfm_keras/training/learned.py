@@ -16,15 +16,15 @@ from fmfm_keras.team import Team
 
 _REMEMBERED_EXAMPLES = 50_000
 _REMEMBERED_SOURCES = 100
-_OVERLAP = 0.01  # of the rows; with fewer that were trained on before, the data counts as new
+OVERLAP = 0.01  # of the rows; with fewer that were trained on before, the data counts as new
 _FEWEST_MATCHES = 5
 _AGREEING = 0.8  # of the matches. Fresh rows of a known example have another label more often.
 
 
-def key_fields(seen: SeenRows | None, schema: Schema) -> list[Field] | None:
-    """The fields by which `seen` knows its examples. None if it knows none, or if one has been dropped since."""
+def key_fields(seen: SeenRows | None, schema: Schema) -> list[Field]:
+    """The fields by which `seen` knows its examples. Empty if it knows none, or if one has been dropped since."""
     fields = {field.name: field for field in schema.fields if field.columns}
-    return [fields[name] for name in seen.key] if seen and seen.key and set(seen.key) <= set(fields) else None
+    return [fields[name] for name in seen.key] if seen and seen.key and set(seen.key) <= set(fields) else []
 
 
 def positions_of(seen: SeenRows, hashes: np.ndarray) -> np.ndarray:
@@ -32,14 +32,15 @@ def positions_of(seen: SeenRows, hashes: np.ndarray) -> np.ndarray:
     return (mixed(hashes + salt) >> np.uint64(32)).astype(np.int64)
 
 
-def may_overlap(seen: SeenRows, hashes: Iterable[np.ndarray], team: Team) -> bool:
-    """Whether the model has trained on some of these examples, as it has where a window of days moves on."""
+def learned_share(seen: SeenRows, hashes: Iterable[np.ndarray], team: Team) -> float:
+    """The share of these rows whose example the model has trained on, as it has where a window of days moves on."""
     sampled = learned = 0
     for batch in hashes:
         positions = positions_of(seen, batch)
         positions = positions[positions < seen.complete_below]
         sampled, learned = sampled + len(positions), learned + int(np.isin(positions, seen.positions).sum())
-    return team.total(learned) >= _OVERLAP * team.total(sampled)
+    sampled, learned = team.total(sampled), team.total(learned)
+    return learned / sampled if sampled else 1.0
 
 
 def digest_of(examples: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
@@ -109,4 +110,4 @@ def _repeats_labels(seen: SeenRows, examples: Sequence[tuple[np.ndarray, np.ndar
     is_known = is_telling & np.isin(positions, seen.positions)
     earlier = seen.labels[np.searchsorted(seen.positions, positions[is_known])]
     agreeing, with_one_label = np.sum(earlier == bits[is_known]), np.sum(np.bitwise_count(earlier) == 1)
-    return bool(agreeing >= max(_FEWEST_MATCHES, _OVERLAP * is_telling.sum(), _AGREEING * with_one_label))
+    return bool(agreeing >= max(_FEWEST_MATCHES, OVERLAP * is_telling.sum(), _AGREEING * with_one_label))

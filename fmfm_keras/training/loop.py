@@ -119,15 +119,6 @@ class Loop:
     def _is_done(self) -> bool:
         return self.progress.done or self.progress.stale_checks >= self.settings.patience
 
-    def penalty_factor(self, stalls: int) -> float:
-        """What the tables' `l2` is multiplied by, after the validations so far and so many stalls."""
-        progress, rules = self.progress, self.settings.rules
-        factor = rules.penalty_growth**stalls
-        if self.settings.penalty_follows_signal and progress.lowest_loss and progress.constant_loss:
-            signal = 1 - progress.lowest_loss / progress.constant_loss
-            factor *= rules.usual_signal / max(signal, rules.usual_signal / rules.most_penalty)
-        return factor
-
     def _begin(self, is_resumed: bool) -> None:
         if self.checkpoint:
             with self.selection.at_best():
@@ -198,7 +189,8 @@ class Loop:
             # With nothing to validate on, the rate falls to 0, which leaves as little noise as averaging does.
             share_done = (self.progress.epoch + self.progress.step / self.steps) / self.epochs
             self.model.optimizer.learning_rate = self.settings.learning_rate * (1 - share_done)
-        logs = self.stepper.step(prepared, self.penalty_factor(self.progress.stalls))
+        penalty_factor = self.settings.penalty_factor * self.settings.rules.penalty_growth**self.progress.stalls
+        logs = self.stepper.step(prepared, penalty_factor)
         self._require_finite(logs["loss"])
         if self._has_batch_callbacks:
             self.stepper.release()

@@ -10,11 +10,13 @@ from fmfm_keras.data.store import RowStore
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.features.drift import warn_of_drift
+from fmfm_keras.features.encoder import require_known_values
 from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Conventions, Source, Stored
 from fmfm_keras.sources.sharing import Sharing
 from fmfm_keras.team import Team
 from fmfm_keras.training.arguments import Arguments
+from fmfm_keras.training.count_fields import with_count_fields
 from fmfm_keras.training.holdout import Split
 from fmfm_keras.training.labelled import require_varied_labels, with_some_label
 from fmfm_keras.training.leaks import warn_of_leaks
@@ -44,14 +46,16 @@ class PreparedData:
     Attributes:
         validation: It has no rows where too few are new to a model that has trained before.
         split: The rule, as a checkpoint and the model's record hold it.
-        latest: The validation rows once more, to train on at the end, if they were held out by time.
+        learned_last: The validation rows once more, if the run trains on them at the end.
+        learned_share: Of the rows, those that the model has trained on before.
         seen: What the model will have trained on, with what it had before.
     """
 
     encoder: FieldEncoder
     training: RowStore
     validation: RowStore
-    latest: RowStore | None
+    learned_last: RowStore | None
+    learned_share: float
     split: dict[str, Any]
     seen: SeenRows
 
@@ -86,15 +90,21 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
         warn_of_drift(earlier, rows, [field for field in earlier.schema.fields if field in schema.fields])
     if encoder is None:
         max_absent = defaults.MAX_ABSENT if arguments.max_absent is None else arguments.max_absent
-        learned_from = itertools.chain(split.training(), split.latest() if split.has_latest else ())
-        encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions, team)
+        learned_from = itertools.chain(split.training(), split.learned_last() if split.learns_held_out else ())
+        schema = with_count_fields(schema, split, arguments)
+        trains = arguments.epochs != 0
+        encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions, team, trains)
         encoder = with_pretrained_tokens(encoder, arguments.pretrained)
+    if resumed.split is None:
+        require_known_values(encoder, split.training(), earlier if arguments.has_trained else None)
     if valid:
         warn_of_drift(encoder, valid)
     training = RowStore(encoder, split.training(), arguments.seed, team=team)
     held = RowStore(encoder, validation(), seed=None, team=team)
-    latest = RowStore(encoder, split.latest(), arguments.seed, team=team) if split.has_latest else None
-    return PreparedData(encoder, training, held, latest, split.stored_rule(), split.seen_after_training())
+    last = RowStore(encoder, split.learned_last(), arguments.seed, team=team) if split.learns_held_out else None
+    return PreparedData(
+        encoder, training, held, last, split.learned_share, split.stored_rule(), split.seen_after_training()
+    )
 
 
 def _parse_and_infer(
@@ -102,7 +112,9 @@ def _parse_and_infer(
 ) -> tuple[Source, Schema]:
     assert arguments.label is not None
     label, overrides, ignore, weight = arguments.label, arguments.overrides, arguments.ignore, arguments.weight
-    request = replace(Schema.inference_request(label, overrides, ignore, weight), conventions=conventions)
+    request = replace(
+        Schema.inference_request(label, overrides, ignore, weight), conventions=conventions, requires_matches=True
+    )
     parsed = sharing.as_share(Stored(sources.read(source, request), source))
     schema = Schema.inferred_by(arguments.team, parsed, label, overrides, ignore, weight)
     if arguments.verbose:
@@ -111,7 +123,8 @@ def _parse_and_infer(
 
 
 def _stored(schema: Schema, source: Source, conventions: Conventions, team: Team, extra: Sequence[str] = ()) -> Stored:
-    rows = Stored(with_some_label(schema, schema.read(source, extra=extra, conventions=conventions)), source)
+    batches = schema.read(source, extra=extra, conventions=conventions, requires_matches=True)
+    rows = Stored(with_some_label(schema, batches), source)
     if not team.total(rows.rows):
         with_label = " that have a label" if all(label.has_gaps for label in schema.targets) else ""
         raise DataError(f"There are no rows in {rows.name}{with_label}.")

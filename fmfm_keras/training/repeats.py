@@ -99,7 +99,7 @@ class Repeats:
 
     def columns(self) -> Iterator[list[np.ndarray]]:
         """For each batch: the hashes, the clicks and the weights."""
-        return ([column.to_numpy() for column in self._spool[i].columns] for i in range(len(self._spool)))
+        return ([column.to_numpy() for column in table.columns] for table in self._spool)
 
     def _tally(self, count_unit: float | None, whole_examples: bool) -> _Tally:
         """Of about a million rows: all rows of some examples, or else some rows of all examples."""

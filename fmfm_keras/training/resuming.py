@@ -38,7 +38,11 @@ class NewRun:
         return building.build_model(self.arguments, data)
 
     def settings(self, model: keras.Model, data: PreparedData) -> Settings:
-        return building.choose_settings(self.arguments, model, data.training.rows)
+        return building.choose_settings(self.arguments, model, data)
+
+    def result(self, trained: keras.Model) -> keras.Model:
+        """What `train` returns, once `model` has been trained."""
+        return trained
 
     def state(self, identity: Identity, data: PreparedData, settings: Settings) -> State:
         """What its checkpoints hold, besides its progress."""

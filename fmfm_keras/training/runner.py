@@ -2,12 +2,12 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
 
 from fmfm_keras.migrations.runs import migrated_run
-from fmfm_keras.models.heads import copy_bias, without_memory
 from fmfm_keras.team import local_replicas
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.building import seeded
@@ -22,10 +22,10 @@ class Runner:
     """Trains one model, or several on data that it prepares once.
 
     Attributes:
-        start: The last model as it was built. It shares its layers with the one that was trained, but for a memory.
+        result: Turns the model that was trained last into the one to return.
     """
 
-    start: keras.Model
+    result: Callable[[keras.Model], keras.Model]
 
     def __init__(self, checkpoint_dir: str | os.PathLike[str] | None) -> None:
         self._folder = None if checkpoint_dir is None else Path(checkpoint_dir)
@@ -68,16 +68,12 @@ class Runner:
             self._data = data = self._data or prepare(arguments, start.preparation)
         start.check_data(data)
         with arguments.scope(), seeded(arguments.seed):
-            self.start = start.model(data)
-            # The memory's counts hold the training rows' own labels, so the rest trains and is recentred without it.
-            model = self.start if self.start.compiled and arguments.own_model else without_memory(self.start)
+            model = start.model(data)
         settings = start.settings(model, data)
         if checkpoint and identity:
             checkpoint.describe(start.state(identity, data, settings), model)
-        try:
-            return run(model, arguments, data, settings, checkpoint), data
-        finally:
-            copy_bias(model, self.start)
+        self.result = start.result
+        return run(model, arguments, data, settings, checkpoint), data
 
 
 def _run_for(arguments: Arguments, identity: Identity, checkpoint: Checkpoint) -> NewRun:

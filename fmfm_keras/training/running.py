@@ -24,16 +24,11 @@ _DIVERGED = 1.5  # times the log loss of a model that has learned nothing
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A model after its last epoch.
-
-    Attributes:
-        penalty_factor: What validation has multiplied the tables' `l2` by, apart from stalls.
-    """
+    """A model after its last epoch."""
 
     model: keras.Model
     settings: Settings
     history: dict[str, list[float]]
-    penalty_factor: float
     is_on_kernels: bool
 
 
@@ -65,9 +60,7 @@ def run(
             say("Too few rows are sure to be new to the model, so none is held out. To validate, pass valid= or time=.")
     try:
         loop.run()
-        holder.record.settings["penalty_factor"] = factor = loop.penalty_factor(stalls=0)
-        if loop.verbose and factor != 1 and "l2" in settings_of(model):
-            say(f"The L2 penalty is now {settings_of(model)['l2']:.3g}.")
+        holder.record.settings["kept_epoch"] = loop.progress.best_epoch
         if loop.progress.start_loss or not settings.start_is_candidate:  # format version 1 did not note that loss
             _refuse_divergence(loop.progress, data)
         if loop.progress.epoch and trainee is not model:
@@ -82,7 +75,7 @@ def run(
             holder.record = earlier_record
         else:
             note_history(model, loop.progress.history)
-    return Trained(model, settings, loop.progress.history, factor, stepper.is_on_kernels)
+    return Trained(model, settings, loop.progress.history, stepper.is_on_kernels)
 
 
 def note_history(model: keras.Model, history: dict[str, list[float]]) -> None:

@@ -24,8 +24,6 @@ class Rules:
     clear_fall: float = field(default_factory=lambda: defaults.CLEAR_FALL)
     rows_between_checks: int = field(default_factory=lambda: defaults.ROWS_BETWEEN_CHECKS)
     most_checks: int = field(default_factory=lambda: defaults.MOST_CHECKS)
-    usual_signal: float = field(default_factory=lambda: defaults.USUAL_SIGNAL)
-    most_penalty: float = field(default_factory=lambda: defaults.MOST_PENALTY)
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,7 @@ class Settings:
 
     Attributes:
         learning_rate: At the start. None for a model that the user compiled, whose rate and penalty stay as they are.
-        penalty_follows_signal: False where the user has set the tables' `l2`. It then only rises when the run stalls.
-        remembers_pairs: Whether the model gets a `PairMemory`, if that helps.
+        penalty_factor: What the tables' `l2` is multiplied by at the start.
         start_is_candidate: Whether the weights at the start may be kept as the best.
         pruning: The arguments of the `Prune` callback that the run adds, if any.
         ffm_rate_ratio: The rate of FFM's kernel over the learning rate.
@@ -50,8 +47,6 @@ class Settings:
     patience: int
     monitor: str
     learning_rate: float | None
-    penalty_follows_signal: bool
-    remembers_pairs: bool
     start_is_candidate: bool
     pruning: dict[str, float] | None
     ffm_rate_ratio: float
@@ -60,6 +55,7 @@ class Settings:
     table_momentum: bool = False
     moves_numbers: bool = True
     may_use_kernels: bool = True
+    penalty_factor: float = 1.0
 
 
 def recipe_of(model: keras.Model, rows: float) -> defaults.Recipe:
@@ -70,7 +66,7 @@ def settings_of(model: keras.Model) -> dict[str, Any]:
     """What `train` chose for a model, by the names of its arguments. The model's file holds them too.
 
     Returns:
-        `batch_size` and `learning_rate`. For a model with tables `l2`, as validation set it, and `dropout`.
+        `batch_size` and `learning_rate`. For a model with tables `l2`, as the run began with it, and `dropout`.
         After `model="auto"` also `tried`, with each candidate's measures in validation, and the `reason` of the choice.
     """
     record = holder_of(model).record

@@ -1,16 +1,15 @@
 """Chooses how a run divides its rows."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from fmfm_keras import defaults
 from fmfm_keras.errors import DataError
-from fmfm_keras.features import Field, Schema
+from fmfm_keras.features import Schema
 from fmfm_keras.features.examples import key_of
 from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Stored
-from fmfm_keras.team import Team
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.holdout import Split, SplitRule
 from fmfm_keras.training.labelled import lacking_values
@@ -23,12 +22,10 @@ _FEWEST_NEW_ROWS = 2_000  # to validate on, or a tenth of the usual number if th
 
 
 def split_by(rule: SplitRule, arguments: Arguments, rows: Stored, schema: Schema) -> Split:
-    earlier = arguments.earlier_record and arguments.earlier_record.seen
-    if earlier and (key := key_fields(earlier, schema)):
-        seen = earlier
-    else:
-        key = _new_key(rows, schema, arguments.team)
-        seen = SeenRows(arguments.seed, tuple(field.name for field in key))
+    seen = arguments.earlier_record and arguments.earlier_record.seen
+    if not (seen and key_fields(seen, schema)):
+        seen = SeenRows(arguments.seed, key_of(schema.fields, rows, arguments.team))
+    key = key_fields(seen, schema)
     moments = Moments(rows, rule.time, arguments.team) if rule.time else None
     return Split(rows, schema, Repeats(schema, key, rows, arguments.team), rule, seen, moments)
 
@@ -40,7 +37,7 @@ def chosen_split(arguments: Arguments, rows: Stored, schema: Schema) -> Split:
     split = split_by(rule, arguments, rows, schema)
     natural = [unit for unit in dict.fromkeys([split.repeats.count_unit, None]) if split.repeats.are_natural(unit)]
     unsplit = replace(split, rule=replace(rule, by_row=bool(natural)))
-    has_trained = record is not None or arguments.warm_start is not None
+    has_trained = arguments.has_trained
     if arguments.valid is not None or (has_trained and not split.seen.sources):  # it is unknown on which rows
         return unsplit
 
@@ -49,7 +46,8 @@ def chosen_split(arguments: Arguments, rows: Stored, schema: Schema) -> Split:
     if rule.time:
         return _by_time(unsplit, share, has_trained) or unsplit
     rule = replace(unsplit.rule, count_unit=natural[0] if natural else split.repeats.count_unit)
-    if record and split.seen.sources == (split.digest,) and _were_drawn_alike(record.settings["split"], rule):
+    rule = replace(rule, learns_held_out=arguments.warm_start is not None)
+    if record and split.seen.sources == (split.digest,) and _kept_rows_out(record.settings["split"]):
         earlier = {name: record.settings["split"][name] for name in ("seed", "held_share")}
         return replace(split, rule=replace(rule, **earlier, avoids_seen=False))  # the same rows as then
     candidates = [replace(split, rule=replace(rule, held_share=times * share)) for times in _WIDER]
@@ -60,9 +58,9 @@ def chosen_split(arguments: Arguments, rows: Stored, schema: Schema) -> Split:
     return unsplit if has_trained else candidates[0]
 
 
-def _were_drawn_alike(earlier: Mapping[str, Any], rule: SplitRule) -> bool:
-    """Whether the earlier run held rows out as `rule` would, with its seed. Rows held out by time were learned too."""
-    return earlier.keys() == asdict(rule).keys() and earlier["held_share"] > 0 and earlier["time"] is None
+def _kept_rows_out(earlier: Mapping[str, Any]) -> bool:
+    """Whether the earlier run held rows out and never learned them."""
+    return earlier["held_share"] > 0 and not earlier.get("learns_held_out", True)
 
 
 def _by_time(split: Split, share: float, has_trained: bool) -> Split | None:
@@ -81,16 +79,8 @@ def _latest_shares(split: Split, share: float) -> Iterator[Split]:
     assert split.moments is not None
     for times in _WIDER:
         if (held_from := split.moments.start_of_latest(times * share)) is not None:
-            yield replace(split, rule=replace(split.rule, held_share=share, held_from=held_from))
+            yield replace(split, rule=replace(split.rule, held_share=share, held_from=held_from, learns_held_out=True))
 
 
 def _has_both_classes(split: Split) -> bool:
     return lacking_values(split.schema, split.held_out(), split.repeats.team) is None
-
-
-def _new_key(rows: Stored, schema: Schema, team: Team) -> list[Field]:
-    """From the first rows of the first worker that has any."""
-    first = next(iter(rows), None)
-    names = None if first is None else [field.name for field in key_of(schema.fields, first.table, first.joined)]
-    agreed = next(own for own in team.values(names) if own is not None)
-    return [field for field in schema.fields if field.name in agreed]

@@ -23,9 +23,10 @@ class Moments:
     """Each row's place in time, as a number that is NaN where it is missing."""
 
     def __init__(self, rows: Stored, name: str, team: Team) -> None:
-        self.name, self._spool, self._team, form = name, Spool(), team, date_format(rows, name, team)
+        self.name, self.format = name, _date_format(rows, name, team)
+        self._spool, self._team = Spool(), team
         for batch in rows:
-            self._spool.append(pa.record_batch({"moment": moments_of(Column.of(batch, name), form)}))
+            self._spool.append(pa.record_batch({"moment": moments_of(Column.of(batch, name), self.format)}))
 
     def __getitem__(self, batch_number: int) -> np.ndarray:
         return self._spool[batch_number][0].to_numpy()
@@ -46,9 +47,9 @@ class Moments:
         return float(moments[fitting[np.argmin(np.abs(shares_from[fitting] - share))]]) if len(fitting) else None
 
 
-def date_format(rows: Stored, name: str, team: Team) -> str | None:
+def _date_format(rows: Stored, name: str, team: Team) -> str | None:
     """As inference would find it, since one batch may not show whether the day or the month comes first."""
     sample = pooled_sample((replace(batch, table=batch.table.select([name])) for batch in rows), _FORMAT_ROWS, team)
     columns = [Column.of(batch, name) for batch in sample]
-    date = guess_date(name, Profile.of(columns, np.zeros(sum(len(column.array) for column in columns))))
+    date = guess_date(name, Profile.of(columns))
     return getattr(date, "format", None)

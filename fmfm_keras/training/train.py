@@ -11,13 +11,14 @@ import keras
 from fmfm_keras import runtime
 from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.labels import Labels
+from fmfm_keras.migrations.pair_memory import without_memory
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import Strategy, tf
 from fmfm_keras.sources import Source
 from fmfm_keras.team import Team
 from fmfm_keras.training.arguments import AUTO, Arguments
 from fmfm_keras.training.auto import best_of_candidates
-from fmfm_keras.training.finishing import finished
+from fmfm_keras.training.finishing import learn_held_out_rows
 from fmfm_keras.training.pretrained import TokenVectors
 from fmfm_keras.training.runner import Runner
 from fmfm_keras.training.running import note_history
@@ -70,10 +71,10 @@ def train(
         weight: A column of row weights, for an inferred schema.
         time: A column of timestamps or numbers. The latest rows then validate, and at the end are learned from too.
             Without it, or with False, the rows are drawn at random.
-        memory: Whether the model may also remember how often exact pairs of ids were clicked. It does so only where
-            that clearly helps in validation. By default `fmfm` and "auto" may.
+        memory: True adds count features: a `Counts` field for each label, of the ids and pairs whose counts tell
+            most. Only "auto" does so by default. A warm start keeps those that the model has, and False drops them.
         time_budget: Seconds from the call after which the epochs end and no further candidate is tried. A last
-            validation, the memory and the pass over the latest rows follow.
+            validation and the pass over the held-out rows follow.
         epochs: The most passes over the data, 100 by default.
         batch_size: Over all replicas. It follows from the data by default.
         learning_rate: At the start. It follows from the data by default. When validation stalls it falls, and
@@ -111,6 +112,9 @@ def train(
         raise ValueError(f"time_budget takes seconds above 0, got {time_budget!r}.")
     strategy = strategy or tf.distribute.get_strategy()
     team = Team.of(strategy)
+    start = load_model(warm_start)
+    if start is not None and memory is not None:
+        start = without_memory(start)
     arguments = Arguments(
         source=source,
         label=label,
@@ -132,7 +136,7 @@ def train(
         negative_rate=negative_rate,
         sampled_rate=sampled_rate,
         valid_sampled_rate=valid_sampled_rate,
-        warm_start=load_model(warm_start),
+        warm_start=start,
         max_absent=max_absent,
         pretrained={field: TokenVectors.read(table) for field, table in (pretrained or {}).items()},
         freeze=freeze,
@@ -144,11 +148,13 @@ def train(
     )
     runner = Runner(checkpoint_dir)
     if arguments.builder_name == AUTO:
-        arguments = replace(arguments, memory=memory is not False and arguments.has_one_binary_label)
+        arguments = replace(arguments, memory=memory is not False)
         trained, data = best_of_candidates(arguments, runner.train_candidate)
     else:
         trained, data = runner.train(arguments)
-    result = finished(trained, runner.start, arguments, data) if trained.history else runner.start
+    if trained.history and data.learned_last:
+        learn_held_out_rows(data.learned_last, data.training, trained, arguments)
+    result = runner.result(trained.model)
     runner.note_weights(arguments)
     note_history(result, trained.history)
     return result

@@ -72,7 +72,7 @@ def located(options, folder):
 
 
 def habits(rows, seed):
-    """Each pair of a user and an item has a click rate of its own, so a model remembers the pairs."""
+    """Each pair of a user and an item has a click rate of its own, so their counts are worth keeping."""
     rates, random = np.random.default_rng(77).beta(0.3, 0.3, (30, 20)), np.random.default_rng(seed)
     user, item = random.integers(30, size=rows), random.integers(20, size=rows)
     clicks = (random.random(rows) < rates[user, item]).astype(int)
@@ -123,9 +123,9 @@ def models_of_the_shop(folder):
 def model_with_a_memory(folder):
     habits(4000, 1).to_csv(folder / "habits.csv", index=False)
     habits(1500, 2).to_csv(folder / "more_habits.csv", index=False)
-    model = fk.train(habits(4000, 3), "click", valid=habits(1500, 4), embedding_dim=2, epochs=3, verbose=False)
-    assert type(model.layers[-1]).__name__ == "PairMemory"
-    return model
+    return fk.train(
+        habits(4000, 3), "click", valid=habits(1500, 4), memory=True, embedding_dim=2, epochs=3, verbose=False
+    )
 
 
 def write_models(folder):

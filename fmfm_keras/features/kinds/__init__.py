@@ -2,6 +2,7 @@
 
 from fmfm_keras.features.kinds.base import Field, Learner, Learning, field_from_dict
 from fmfm_keras.features.kinds.categorical import Categorical
+from fmfm_keras.features.kinds.counts import Counts
 from fmfm_keras.features.kinds.dropped import Dropped
 from fmfm_keras.features.kinds.encoded import Encoded
 from fmfm_keras.features.kinds.history import History
@@ -12,6 +13,7 @@ from fmfm_keras.features.kinds.vector import Vector
 
 __all__ = [
     "Categorical",
+    "Counts",
     "Dropped",
     "Encoded",
     "Field",

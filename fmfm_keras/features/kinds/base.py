@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fmfm_keras import limits
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
+from fmfm_keras.features.labels import Label
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
@@ -33,12 +34,20 @@ class Learning:
         tokens: Counts the tokens of all fields.
         earlier: The vocabularies of the encoder that is being extended, if any.
         conventions: How text is read.
+        fields: Those of the schema.
+        labels: Likewise.
+        example_key: The fields that tell one example from another.
+        counts_labels: False where the model will not train on these rows, and so must not know their labels.
         id_counts: By a vocabulary's name, the count of each id, where the ids need no learning.
     """
 
     tokens: TokenVocabularies
     earlier: Mapping[str, Vocabulary]
     conventions: Conventions
+    fields: Sequence[Field]
+    labels: Sequence[Label]
+    example_key: tuple[str, ...]
+    counts_labels: bool
     id_counts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
@@ -89,6 +98,16 @@ class Field:
         return (self.name,)
 
     @property
+    def borrowed_columns(self) -> tuple[str, ...]:
+        """The columns of other fields that it reads too."""
+        return ()
+
+    @property
+    def training_columns(self) -> tuple[str, ...]:
+        """Further columns, which only labelled rows need. They come as the source has them."""
+        return ()
+
+    @property
     def field_names(self) -> tuple[str, ...]:
         """The model's fields that it makes."""
         return (self.name,)
@@ -120,7 +139,7 @@ class Field:
 
     @property
     def tells_time(self) -> bool:
-        """Whether its column holds moments, by which `train` may find the latest rows."""
+        """Whether its column holds moments."""
         return False
 
     @property
@@ -131,6 +150,17 @@ class Field:
     def holds_ids(self) -> bool:
         """Whether its column has one category a row, and so may name an item."""
         return False
+
+    def without_columns(self, names: Sequence[str]) -> Self:
+        """The field, once a warm start has dropped these columns, which it may have borrowed."""
+        return self
+
+    def by_time(self, column: str, form: str | None) -> Self:
+        """The field in a run whose rows have their order in time from this column, in this format."""
+        return self
+
+    def check_in(self, fields: Sequence[Field], labels: Sequence[str]) -> None:
+        """Raise if it does not fit a schema of these fields and labels."""
 
     # Reading and learning
 
@@ -143,7 +173,7 @@ class Field:
 
     def read_request(self, raw: Raw, lookups: Lookups) -> Raw:
         """What `read` does, in TensorFlow ops: the field's columns of a request, as `encode` takes them."""
-        return {name: raw[name] for name in self.columns}
+        return {name: raw[name] for name in (*self.columns, *self.borrowed_columns)}
 
     def vocabulary_size(self, field_name: str) -> int:
         """The number of ids, where it does not depend on the data. Id 0 stands for "unknown"."""
@@ -174,6 +204,16 @@ class Field:
             raw, count = {name: tf.constant(table[name].to_numpy()) for name in self.columns}, len(table)
             places = np.arange(count)
         return self._as_columns(self.encode(raw, lookups), count, places)
+
+    def encode_for_training(
+        self, table: pa.RecordBatch, lookups: Lookups, fields: Sequence[Field]
+    ) -> dict[str, EncodedColumn] | None:
+        """`encode_table` for labelled rows, if it must hide their own labels from them. `fields` are the schema's."""
+        return None
+
+    def lookup_tables(self, lookups: Lookups) -> list[object]:
+        """TensorFlow's lookup tables that `encode` uses besides that of the tokens. An export must hold them."""
+        return []
 
     def _as_columns(self, encoded: Encoded, count: int, places: np.ndarray) -> dict[str, EncodedColumn]:
         """`encoded` is of `count` distinct examples, and `places` has each row's place among those."""

@@ -25,7 +25,6 @@ class Role(enum.Enum):
     PAIRS = "sums a bilinear function of the embeddings of each pair"
     CROSSES = "sums a weight for each pair of features"
     HEAD = "turns a bias plus the terms into a prediction"
-    HEAD_WITH_MEMORY = "is a sigmoid head, and adds what it recalls of pairs of ids"
     OTHER_TERM = "is a term of the logit with none of these forms"
 
 
