@@ -21,8 +21,11 @@ class CrossNetwork(TermLayer, KernelLayer):
         kernel_regularizer: For each kernel.
         kernel_constraint: For each kernel.
 
-    Input: `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`. Output: `(batch, 1)`.
+    Input: `(batch, width)`, `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`.
+    Output: `(batch, 1)`.
     """
+
+    takes_flat_input = True
 
     def __init__(self, depth: int = 2, kind: str = "matrix", **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -23,9 +23,11 @@ class MixtureOfExperts(TermLayer, KernelLayer):
         kernel_regularizer: For the experts and the gates.
         kernel_constraint: For the experts and the gates.
 
-    Input: `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`.
+    Input: `(batch, width)`, `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`.
     Output: a list with a `(batch, units)` for each task.
     """
+
+    takes_flat_input = True
 
     def __init__(self, tasks: int = 2, experts: int = 4, units: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)

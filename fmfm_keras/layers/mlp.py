@@ -24,10 +24,12 @@ class MLP(TermLayer, KernelLayer):
         kernel_regularizer: For each `Dense` layer.
         kernel_constraint: For each `Dense` layer.
 
-    Input: `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`. Output: `(batch, 1)`.
+    Input: `(batch, width)`, `(batch, fields, dim)`, or a list of `(batch, dim_f)` or `(batch, 1, dim_f)`.
+    Output: `(batch, 1)`.
     """
 
     role = Role.OTHER_TERM
+    takes_flat_input = True
 
     def __init__(self, units: Sequence[int] = defaults.HIDDEN_UNITS, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)

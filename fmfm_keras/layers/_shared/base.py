@@ -42,6 +42,8 @@ class TermLayer(Abilities, keras.layers.Layer):
 
     fewest_fields: ClassVar[int] = 1
     needs_equal_dims: ClassVar[bool] = False
+    takes_flat_input: ClassVar[bool] = False
+    """Whether it only reads the embeddings side by side, so that one `(batch, width)` tensor serves too."""
 
     def build(self, input_shape: Shape) -> None:
         name = type(self).__name__
@@ -66,6 +68,8 @@ class TermLayer(Abilities, keras.layers.Layer):
                 return tuple(shape[-1] for shape in input_shape)
         elif len(input_shape) == 3 and all(input_shape[1:]):
             return (input_shape[2],) * input_shape[1]
+        elif len(input_shape) == 2 and input_shape[1] and self.takes_flat_input:
+            return (input_shape[1],)
         raise self._wrong_shape(input_shape)
 
     def _wrong_shape(self, input_shape: Shape) -> ValueError:
