@@ -55,7 +55,11 @@ def test_a_step_has_fixed_shapes_no_loop_and_the_cpus_result(name, monkeypatch):
         model.compile(fk.optimizers.LazyAdam(epsilon=1e-3), "binary_crossentropy", metrics=[fk.metrics.AUC()])
         (batch,) = fk.dataset(rows, encoder)
         weights.append(trained(model, batch))
-    assert not {node.op for node in ops_in(model, batch)} & UNFIT
+    nodes = ops_in(model, batch)
+    assert not {node.op for node in nodes} & UNFIT
+    # A GPU would copy an integer variable to the host and back, for each scatter.
+    scattered = [tf.as_dtype(node.attr["dtype"].type) for node in nodes if node.op.startswith("ResourceScatter")]
+    assert scattered and all(dtype.is_floating for dtype in scattered)
     for on_cpu, on_gpu in zip(*weights):
         np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-5)
 

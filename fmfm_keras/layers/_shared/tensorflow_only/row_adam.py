@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import keras
 
-from fmfm_keras.layers._shared.tensorflow_only import as_graph, can_fuse, is_on_cpu, rounded_up
+from fmfm_keras.layers._shared import backend, tensorflow_only
+from fmfm_keras.layers._shared.tensorflow_only import as_graph, can_fuse, rounded_up
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
@@ -23,7 +24,8 @@ class Scratches:
     """
 
     def __init__(self, weights: Sequence[keras.Variable]) -> None:
-        dtype = tf.int32 if is_on_cpu() else tf.int64
+        # To scatter into an integer variable, a GPU copies all of it to the host and back. float32 would round.
+        dtype = tf.int32 if tensorflow_only.is_on_cpu() else tf.float64
         with tf.init_scope():
             self._variables = [tf.Variable(tf.zeros(weight.shape[:1], dtype), trainable=False) for weight in weights]
 
@@ -66,7 +68,7 @@ class RowAdam:
         self._chunk = max(_CHUNK // max(table.shape[1:].num_elements(), 16), 1)
 
     def __call__(self, gradient: tf.IndexedSlices, step_size: Tensor) -> None:
-        ids, values = tf.cast(gradient.indices, self._scratch.dtype), gradient.values
+        ids, values = tf.cast(gradient.indices, backend.index_dtype()), gradient.values
         length, count = self._table.shape[0], tf.size(ids, ids.dtype)
         if self._table.shape.num_elements() < _SMALL_TABLE:
             self._step(tf.range(length, dtype=ids.dtype), tf.math.unsorted_segment_sum(values, ids, length), step_size)
@@ -85,8 +87,9 @@ class RowAdam:
 
     def _owners(self, ids: Tensor) -> Tensor:
         """For each id, the place of the one among its equals that stands for them all."""
-        self._scratch.scatter_update(tf.IndexedSlices(tf.range(tf.size(ids, ids.dtype)), ids))
-        return tf.gather(self._scratch, ids)
+        places = tf.cast(tf.range(tf.size(ids, ids.dtype)), self._scratch.dtype)
+        self._scratch.scatter_update(tf.IndexedSlices(places, ids))
+        return tf.cast(tf.gather(self._scratch, ids), ids.dtype)
 
     def _in_chunks(self, ids: Tensor, values: Tensor, step_size: Tensor) -> None:
         """Steps on each distinct row once, and in place."""
