@@ -137,6 +137,30 @@ def test_an_id_out_of_range_scores_nan():
     assert np.isnan(scores[:, 0]).tolist() == [False, True, True]
 
 
+@pytest.mark.parametrize(("optimizer", "jit"), [(fk.optimizers.LazyAdam, False), (keras.optimizers.Adam, True)])
+@pytest.mark.parametrize("l2", [0.0, 0.01])
+def test_an_id_out_of_range_under_fit_leaves_the_weights_sound(l2, optimizer, jit):
+    """With a CPU and no XLA, TensorFlow raises before the step. Elsewhere the loss says it."""
+    ids = keras.Input((2,), dtype="int32")
+    embeddings = fk.layers.FieldEmbedding([3, 4], 2, l2=l2)(ids)
+    terms = [fk.layers.FieldMatrixInteraction()(embeddings), fk.layers.MLP((4,))(embeddings)]
+    model = randomized(keras.Model(ids, fk.layers.ClickProbability()(terms)))
+    model.compile(optimizer(), "binary_crossentropy", jit_compile=jit and BACKEND != "torch")
+    before, clicks = model.get_weights(), np.ones((2, 1), np.float32)
+
+    def loss_of(rows):
+        return model.fit(np.array(rows, np.int32), clicks, verbose=0).history["loss"][0]
+
+    if BACKEND == "tensorflow" and not jit:
+        with pytest.raises(Exception, match="An id is out of range"):
+            loss_of([[1, 2], [3, 1]])
+        np.testing.assert_equal(model.get_weights(), before)
+    else:
+        assert np.isnan(loss_of([[1, 2], [3, 1]]))
+        assert all(np.isfinite(weights).all() for weights in model.get_weights())
+    assert 0 < loss_of([[1, 2], [2, 1]]) < 2
+
+
 def test_the_auc_counts_past_what_float32_can():
     metric = fk.metrics.AUC()
     metric.update_state(np.array([0.0, 1.0]), np.array([0.5, 0.5]), np.array([2.0**25, 1.0]))

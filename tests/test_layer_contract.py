@@ -285,6 +285,8 @@ def test_keras_own_export(case, tmp_path):
     model.export(tmp_path / "served", verbose=False)
     served = tf.saved_model.load(tmp_path / "served")
     assert_scores(case, layer, x, served.serve(x))
+    (graph,) = served.serve.concrete_functions
+    assert {tensor.dtype for tensor in graph.captured_inputs} <= {tf.resource}  # any other is an input in ONNX
 
 
 @pytest.mark.parametrize("trainable", [True, False])

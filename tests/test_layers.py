@@ -149,7 +149,24 @@ def test_an_id_out_of_range_raises_or_under_xla_scores_nan(bad, dims):
         for run in (score, tf.function(score, autograph=False)):
             with pytest.raises(tf.errors.InvalidArgumentError, match=rf"field\W+0\W+has id\] \[{bad}\].*to\] \[2"):
                 run(ids)
-        assert np.isnan(tf.function(score, jit_compile=True, autograph=False)(ids)).tolist() == [[False], [True]]
+    scores = tf.function(lambda ids: pairs(embedding(ids)), jit_compile=True, autograph=False)(ids)
+    assert np.isnan(scores).tolist() == [[False], [True]]
+
+    @tf.function(jit_compile=True, autograph=False)
+    def in_training(ids):
+        return pairs.joined(embedding(ids, training=True)), sum(embedding.losses)
+
+    rows, loss = in_training(ids)
+    assert np.isnan(loss) and np.isfinite(rows).all()
+    assert np.any(rows, axis=1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("kind", [layers.MLP, layers.CrossNetwork, layers.MixtureOfExperts])
+def test_a_layer_that_ignores_fields_takes_a_flat_tensor(kind):
+    by_field, inputs = built(kind(), X), keras.Input((18,))
+    flat = keras.Model(inputs, kind()(inputs))
+    flat.set_weights(by_field.get_weights())
+    np.testing.assert_array_equal(flat(X.reshape(4, 18)), by_field(X))
 
 
 @pytest.mark.parametrize(

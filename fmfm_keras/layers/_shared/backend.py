@@ -75,6 +75,11 @@ class Constant:
         self._held: Tensor | np.ndarray = array
 
     def tensor(self) -> Tensor:
+        """A TensorFlow graph gets the numbers themselves. A tensor that it captured would be an input in ONNX."""
+        return tf.constant(self.numpy()) if IS_TENSORFLOW and not tf.executing_eagerly() else self.on_device()
+
+    def on_device(self) -> Tensor:
+        """One tensor, which all graphs share. For an array as long as a table."""
         if not isinstance(self._held, np.ndarray):
             return self._held
         if IS_TENSORFLOW:

@@ -185,13 +185,13 @@ class Lookup:
             last = ops.cast(by_column([self.layout.sizes[spec.vocabulary] - 1 for spec in fields]), ids.dtype)
             if tensorflow_only.is_on_cpu():
                 numbers = by_column([spec.number for spec in fields])
-                tensorflow_only.require_ids_in_range(
+                ids = tensorflow_only.checked_ids(
                     ids, *(ops.broadcast_to(x, ops.shape(ids)[1:]) for x in (last, numbers))
                 )
             clipped = ops.minimum(ops.maximum(ids, ops.zeros_like(last)), last)
             is_bad = ops.any(ops.not_equal(clipped, ids), axis=1, keepdims=True)
-            poison = ops.cast(ops.where(is_bad, np.nan, 1.0), reading.dtype)
-            ids, scale = clipped, poison if scale is None else poison * scale
+            usual = ops.ones((), reading.dtype) if scale is None else scale
+            ids, scale = clipped, ops.where(is_bad, ops.full((), np.nan, reading.dtype), usual)
         offsets = by_column([self.offsets[spec.vocabulary] for spec in fields])
         return ops.cast(ids, backend.index_dtype()) + offsets, scale
 

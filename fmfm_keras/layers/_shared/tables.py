@@ -2,6 +2,7 @@
 
 from collections import UserDict
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import keras
@@ -132,15 +133,19 @@ class TableLayer(Abilities, keras.layers.Layer):
         features = self._as_features(features)
         if substitute := substitute_for(self):
             return substitute(features)
-        if not training or not (self.l2 or self.dropout):
+        if not training:
             return self._embed(features, self.read, checks_ids=True)
-        few_shapes = noise.is_fused() and (
-            not self.layout.lists or (not self.unpooled_lists and self.lookup.packs_lists)
-        )
+        is_regularized = bool(self.l2 or self.dropout)
+        packs_all_lists = not self.layout.lists or (not self.unpooled_lists and self.lookup.packs_lists)
+        few_shapes = is_regularized and packs_all_lists and noise.is_fused()
         gathers = self.lookup.gathers(features, self.layout, self._reading(few_shapes=few_shapes))
+        gathers = self._with_nan_moved_to_loss(gathers)
+        rows: Sequence[Tensor] = [self.read(gather.width, gather.places) for gather in gathers]
+        if not is_regularized:
+            return self._output(gathers, list(map(scaled, rows, gathers)), features)
         rows, penalty = noise.regularized(
-            [self.read(gather.width, gather.places) for gather in gathers],
-            [ops.ones((), self.variable_dtype) if gather.scale is None else gather.scale for gather in gathers],
+            rows,
+            [gather.scale for gather in gathers],
             [self._penalty_weights_at(gather) for gather in gathers],
             self.dropout,
             self.seed_generator,
@@ -150,6 +155,18 @@ class TableLayer(Abilities, keras.layers.Layer):
             batch = ops.cast(ops.maximum(ops.shape(next(iter(features.values())))[0], 1), self.variable_dtype)
             self.add_loss(penalty * self.l2 * ops.cast(penalty_factor(), self.variable_dtype) / batch)
         return self._output(gathers, rows, features)
+
+    def _with_nan_moved_to_loss(self, gathers: Sequence[Gather]) -> list[Gather]:
+        """An example with an id out of range reads zeros, and makes the loss NaN by a term that has no gradient.
+
+        A NaN in the output would reach every weight of the model. This matters where the id raises no error.
+        """
+        masks = [ops.isnan(gather.scale) for gather in gathers]
+        self.add_loss(ops.where(ops.any(ops.stack([ops.any(mask) for mask in masks])), np.nan, 0.0))
+        return [
+            replace(gather, scale=ops.where(mask, ops.zeros_like(gather.scale), gather.scale))
+            for gather, mask in zip(gathers, masks)
+        ]
 
     def _reading(self, checks_ids: bool = True, few_shapes: bool = False) -> Reading:
         return Reading(self.variable_dtype, checks_ids, few_shapes, self.pools_lists, not self.attends)
@@ -191,7 +208,7 @@ class TableLayer(Abilities, keras.layers.Layer):
     def _penalty_weights_at(self, gather: Gather) -> tuple[Tensor, Tensor]:
         """A vector of weights and each row's place in it. The first weight is 0, for padding."""
         if gather.width in self._penalty_weights:
-            weights, places = self._penalty_weights[gather.width].tensor(), gather.places + 1
+            weights, places = self._penalty_weights[gather.width].on_device(), gather.places + 1
         else:  # without counts, every row weighs 1
             weights, places = ops.arange(2, dtype="float32"), ops.ones((), backend.index_dtype())
         return weights, places if gather.is_item is None else places * ops.cast(gather.is_item, places.dtype)

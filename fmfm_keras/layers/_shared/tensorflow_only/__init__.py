@@ -4,8 +4,8 @@ A piece is here only if it makes `fit` on a CPU over 20% faster; `python -m benc
 """
 
 import functools
+import threading
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
@@ -42,23 +42,28 @@ def _has_xla() -> bool:
 
 
 def as_graph[Result](function: Callable[..., Result], fused: bool = False) -> Callable[..., Result]:
-    """`function` as a graph of its own, which is traced once for each shape. XLA compiles a `fused` one."""
+    """`function` as a graph of its own, which is traced once for each shape. XLA compiles a `fused` one.
 
-    @functools.cache
-    def traced() -> Any:
-        return tf.function(function, jit_compile=fused or None, autograph=False)
+    Each thread traces its own, since TensorFlow adds to a graph when it takes its gradient, and holds no lock for that.
+    """
+    of_thread = threading.local()
 
     def call(*arguments: object) -> Result:
         if tf.executing_eagerly() and not fused:
             return function(*arguments)
+        if not hasattr(of_thread, "traced"):
+            of_thread.traced = tf.function(function, jit_compile=fused or None, autograph=False)
         # A plain call would warn of retracing, though each layer's shapes are traced only once.
-        return traced().get_concrete_function(*arguments)(*arguments)
+        return of_thread.traced.get_concrete_function(*arguments)(*arguments)
 
     return call
 
 
-def require_ids_in_range(ids: Tensor, last: Tensor, field_numbers: Tensor) -> None:
-    """Raise for an id that is out of range, with its field. XLA drops this, and on a GPU it would wait for the host."""
+def checked_ids(ids: Tensor, last: Tensor, field_numbers: Tensor) -> Tensor:
+    """`ids`, once it is known that all are in range. So a step that raises for one has changed no weight.
+
+    XLA drops the check, and on a GPU it would wait for the host.
+    """
     lowest, highest = tf.reduce_min(ids, axis=0), tf.reduce_max(ids, axis=0)
     is_bad = (lowest < 0) | (highest > last)
     # The padding is for a list that has no columns, which argmax refuses.
@@ -67,7 +72,9 @@ def require_ids_in_range(ids: Tensor, last: Tensor, field_numbers: Tensor) -> No
     field, culprit, limit = tf.unstack(tf.gather(tf.pad(facts, [[0, 0], [0, 1]]), column, axis=1))
     message = ["An id is out of range: field", field, "has id", culprit, "but its ids run from 0 to", limit]
     advice = "Encode the data with the encoder that the model was built on."
-    tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[*message, advice])  # one op, unlike tf.debugging's
+    check = tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[*message, advice])  # one op, unlike tf.debugging
+    with tf.control_dependencies([check]):
+        return tf.identity(ids)
 
 
 def rounded_up(count: Tensor, first: int, sizes_per_doubling: int) -> Tensor:

@@ -53,5 +53,5 @@ class PackedLists:
 
 def column_lists(lists: Sequence[Tensor]) -> Tensor:
     """For `lists` laid side by side, the number of the one that each column belongs to."""
-    ends = tf.cumsum(tf.stack(tf.shape_n(lists))[:, 1])
-    return tf.raw_ops.UpperBound(sorted_inputs=ends[None], values=tf.range(ends[-1])[None])[0]
+    ends = tf.cumsum(tf.stack([tf.shape(ids) for ids in lists])[:, 1])
+    return tf.reduce_sum(tf.cast(tf.range(ends[-1])[:, None] >= ends, tf.int32), axis=1)  # ONNX has no searchsorted
