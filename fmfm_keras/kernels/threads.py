@@ -5,18 +5,20 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from fmfm_keras import limits
 from fmfm_keras.runtime import tf
 
 _NUMBERS_PER_THREAD = 60_000  # with fewer, waking a thread takes longer than it saves
 
+_cores = functools.cache(limits.usable_cores)  # it reads files, and every step asks
+
 
 def thread_count() -> int:
-    """As many as TensorFlow may use for one op."""
+    """As many as TensorFlow was told to use for one op, or else one for each core that the process may use."""
     return (
         tf.config.threading.get_intra_op_parallelism_threads()
         or int(os.environ.get("TF_NUM_INTRAOP_THREADS", 0))
-        or os.process_cpu_count()
-        or 1
+        or _cores()
     )
 
 
