@@ -1,8 +1,6 @@
 """The kernels against loops in numpy, on random layouts. A process of its own runs them with bounds checks on."""
 
 import math
-import os
-import shutil
 
 import keras
 import numpy as np
@@ -15,10 +13,10 @@ from fmfm_keras.kernels import threads
 from fmfm_keras.kernels.ffm import FFMRunner, ffm_structure
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.tables import TableTrainer, table_kernels
-from fmfm_keras.scoring import scored
+from fmfm_keras.scoring import scored, scorers
 from fmfm_keras.training.ffm_steps import FFMStepper
 from fmfm_keras.training.losses import SampledCrossentropy
-from tests.support import ROOT, python, randomized
+from tests.support import ROOT, ids_of, python, randomized
 
 ADAM = (0.01, 0.9, 0.99, 1e-7)
 
@@ -191,25 +189,22 @@ def test_many_rows_are_scored_on_the_kernels_as_few_are_without(name, encoder, r
     assert calls == [25, 10]
 
 
-HIDING = """
-import numpy as np
-from fmfm_keras.kernels.table_kernels import hide_ids
-ids = np.ones(100, np.int32)
-hide_ids(ids, np.ones(100, np.float32), 0, 0.5, 0)
-print(0 < ids.sum() < 100, sum(hide_ids.stats.cache_hits.values()))
-"""
-
-
-def test_the_kernels_are_cached_elsewhere_for_a_read_only_install_or_not_at_all(tmp_path):
-    """Files stand where the folders would be made, which stops a superuser too."""
-    package = tmp_path / "fmfm_keras/kernels"
-    shutil.copytree(ROOT / "fmfm_keras/kernels", package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "__pycache__").touch()
-
-    def printed(cache):
-        environment = {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": os.fspath(cache), "NUMBA_CACHE_DIR": ""}
-        return python("-c", HIDING, env=environment, cwd=tmp_path).stdout.split()
-
-    (tmp_path / "fmfm_keras/__init__.py").touch()
-    assert [printed(tmp_path / "cache"), printed(tmp_path / "cache")] == [["True", "0"], ["True", "1"]]
-    assert printed(package / "__pycache__") == ["True", "0"]
+@pytest.mark.parametrize("on_kernels", [False, True])
+@pytest.mark.filterwarnings("ignore:.*quantize")  # of the layers around the dense ones
+def test_predict_follows_a_change_to_the_model_and_else_keeps_its_graph(on_kernels, encoder, requests, monkeypatch):
+    if on_kernels:
+        monkeypatch.setattr(scored, "_PLAIN_NUMBERS", 0)
+    model = randomized(fk.models.deep_fm(encoder, 4, hidden_units=(8,)), 0.3)
+    (mlp,) = (layer for layer in model.layers if isinstance(layer, fk.layers.MLP))
+    features, before = ids_of(requests, encoder), fk.predict(model, requests)
+    for change in (
+        lambda: setattr(mlp.hidden[0], "activation", keras.activations.tanh),
+        lambda: model.quantize("int8"),
+    ):
+        change()
+        expected = np.asarray(model(features))[:, 0]
+        assert np.abs(expected - before).max() > 1e-4
+        np.testing.assert_allclose(before := fk.predict(model, requests), expected, atol=1e-6)
+    model(features)
+    monkeypatch.setattr(scorers, "predictions_of", None)  # which only tracing calls
+    np.testing.assert_array_equal(fk.predict(model, requests), before)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 
@@ -18,6 +19,7 @@ from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.tables import TableReader
 from fmfm_keras.layers._shared.backend import IS_TENSORFLOW
 from fmfm_keras.layers._shared.layout import Features
+from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.wiring import by_label, predictions_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -25,8 +27,33 @@ from fmfm_keras.tensor import Tensor
 type Scorer = Callable[[pa.RecordBatch], Sequence[np.ndarray]]
 """Gives the predictions of each label."""
 
-_whole_graphs: weakref.WeakKeyDictionary[keras.Model, Callable[[Features], list[Tensor]]] = weakref.WeakKeyDictionary()
-_dense_graphs: weakref.WeakKeyDictionary[keras.Model, DenseGraph | None] = weakref.WeakKeyDictionary()
+
+class _GraphCache[Graph]:
+    """Keeps a model's graph until the model changes by more than the values of its weights, as it does in `quantize`.
+
+    Args:
+        trace: Makes the graph. It gets a weak reference, so that the graph does not keep the model alive.
+    """
+
+    def __init__(self, trace: Callable[[keras.Model], Graph]) -> None:
+        self._trace = trace
+        self._kept: weakref.WeakKeyDictionary[keras.Model, tuple[Graph, list[object]]] = weakref.WeakKeyDictionary()
+
+    def __call__(self, model: keras.Model) -> Graph:
+        if model in self._kept:
+            graph, before = self._kept[model]
+            now = _attributes_of(model)
+            if len(now) == len(before) and all(map(operator.is_, now, before)):
+                return graph
+        graph = self._trace(weakref.proxy(model))
+        self._kept[model] = (graph, _attributes_of(model))
+        return graph
+
+
+def _attributes_of(model: keras.Model) -> list[object]:
+    """All that its layers hold. Of the model's own only the plain values, since others refer back to it."""
+    own = [value for value in vars(model).values() if isinstance(value, int | float | str)]
+    return [*own, *(value for layer in walk(model) for value in vars(layer).values())]
 
 
 def plain_scorer(model: keras.Model) -> Scorer:
@@ -35,15 +62,8 @@ def plain_scorer(model: keras.Model) -> Scorer:
         return lambda table: [
             np.asarray(part)[:, 0] for part in by_label(model, model.predict_on_batch(features_of(table))).values()
         ]
-    if model not in _whole_graphs:
-        held = weakref.proxy(model)
-
-        def score(features: Features) -> list[Tensor]:
-            return predictions_of(held, held(features, training=False))
-
-        spec = feature_spec(encoder_of(model).layout)
-        _whole_graphs[model] = tf.function(score, autograph=False).get_concrete_function(spec)
-    return lambda table: [np.array(part) for part in _whole_graphs[model](encoded.as_tensors(features_of(table)))]
+    graph = _whole_graph(model)
+    return lambda table: [np.array(part) for part in graph(encoded.as_tensors(features_of(table)))]
 
 
 @contextlib.contextmanager
@@ -72,16 +92,21 @@ def has_separable_tables(model: keras.Model) -> bool:
     return bool(tables_for_kernels(model)) and _dense_graph(model) is not None
 
 
+@_GraphCache
+def _whole_graph(model: keras.Model) -> Callable[[Features], list[Tensor]]:
+    def score(features: Features) -> list[Tensor]:
+        return predictions_of(model, model(features, training=False))
+
+    return tf.function(score, autograph=False).get_concrete_function(feature_spec(encoder_of(model).layout))
+
+
+@_GraphCache
 def _dense_graph(model: keras.Model) -> DenseGraph | None:
-    if model not in _dense_graphs:
-        held = weakref.proxy(model)
+    def score(features: Features, rows: list[Tensor], with_rows: WithRows) -> list[Tensor]:
+        with with_rows():
+            return predictions_of(model, model(features, training=False))
 
-        def score(features: Features, rows: list[Tensor], with_rows: WithRows) -> list[Tensor]:
-            with with_rows():
-                return predictions_of(held, held(features, training=False))
-
-        try:
-            _dense_graphs[model] = DenseGraph(model, tables_for_kernels(model), score, batch=None)
-        except NotSeparable:
-            _dense_graphs[model] = None
-    return _dense_graphs[model]
+    try:
+        return DenseGraph(model, tables_for_kernels(model), score, batch=None)
+    except NotSeparable:
+        return None
