@@ -1,13 +1,19 @@
 """`fk.train` on the kernels does what it does on plain ops."""
 
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import keras
+import numba
 import numpy as np
 import pytest
 
 import fmfm_keras as fk
-from fmfm_keras.kernels import memory
+from fmfm_keras.kernels import memory, threads
+from fmfm_keras.kernels.items import Items
 from fmfm_keras.training import choosing_steps, parking, running
-from tests.support import EVERY_KIND, every_kind, python, randomized
+from tests.support import EVERY_KIND, every_kind, randomized
 
 ROWS = every_kind(500) | {"weight": np.random.default_rng(0).uniform(0, 3, 500)}
 OPTIONS = {"epochs": 2, "batch_size": 128, "verbose": False}
@@ -182,19 +188,43 @@ def test_the_memory_guard_counts_all_that_training_holds(name, copies, weighted,
         fk.train(ROWS, model=model, **OPTIONS)
 
 
-THREADS = """
-import hashlib, numpy as np, fmfm_keras as fk
-from fmfm_keras.kernels import threads
-log, threads._NUMBERS_PER_THREAD = fk.synthetic_log(6000).table, 1
-for model in ("fm", "ffm"):
+@pytest.mark.parametrize("name", ["fm", "ffm"])
+def test_the_number_of_threads_does_not_change_the_model(name, monkeypatch):
+    log, weights = fk.synthetic_log(6000).table, []
+    monkeypatch.setattr(threads, "_NUMBERS_PER_THREAD", 1)
     for count in (1, 2, 5):
-        threads.thread_count = lambda: count
-        threads._pool.cache_clear()
-        weights = fk.train(log, "click", model=model, epochs=2, verbose=False).get_weights()
-        print(model, hashlib.sha256(b"".join(part.tobytes() for part in weights)).hexdigest())
-"""
+        with ThreadPoolExecutor(max(count - 1, 1)) as pool:
+            monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+            monkeypatch.setattr(threads, "_pool", lambda pool=pool: pool)
+            weights.append(fk.train(log, "click", model=name, epochs=2, verbose=False).get_weights())
+    np.testing.assert_equal(weights[1:], weights[:1] * 2)
 
 
-def test_the_number_of_threads_does_not_change_the_model():
-    lines = python("-c", THREADS).stdout.splitlines()
-    assert len(lines) == 6 and len(set(lines)) == 2
+def test_runs_in_threads_give_the_model_of_a_run_alone():
+    log, start = fk.synthetic_log(600).table, threading.Barrier(3)
+
+    def weights():  # at a batch size of its own, so that no other test has traced the layers' graphs
+        return fk.train(log, "click", epochs=1, batch_size=53, verbose=False).get_weights()
+
+    def with_the_others(_):
+        start.wait()
+        return weights()
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            together = list(pool.map(with_the_others, range(3)))
+    finally:
+        sys.setswitchinterval(interval)
+    np.testing.assert_equal(together, [weights()] * 3)
+
+
+@pytest.mark.parametrize("name", ["fm", "ffm"])
+def test_without_numbas_compiler_plain_ops_train_and_score(name, steppers, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    monkeypatch.setattr(Items, "of", None)  # every kernel takes these
+    log = fk.synthetic_log(3000).table
+    model = fk.train(log, "click", model=name, **OPTIONS)
+    assert steppers == ["PlainStepper"]
+    assert fk.evaluate(model, log)["auc"] > 0.65

@@ -2,3 +2,10 @@
 
 Importing Numba takes time, so the modules that do (`compiling`, `table_kernels`, `ffm_kernel`) are imported late.
 """
+
+import importlib
+
+
+def can_compile() -> bool:
+    """False under NUMBA_DISABLE_JIT=1. The kernels work on addresses, so they cannot run as Python."""
+    return not importlib.import_module("numba").config.DISABLE_JIT

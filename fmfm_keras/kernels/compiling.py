@@ -1,16 +1,15 @@
-"""How the kernels are compiled, and the two things that Numba lacks.
+"""How the kernels are compiled and cached, and the two things that Numba lacks."""
 
-Numba compiles a cached kernel anew only when the kernel's own file changes. So a kernel reads no constant from another
-file, and after a change to this one, its cache in `__pycache__` must be deleted.
-"""
-
+import contextlib
+import hashlib
 from collections.abc import Callable
+from importlib import resources
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import caching, cgutils, types
 from numba.extending import intrinsic
 
 _LINE = 16  # floats in a cache line
@@ -21,10 +20,34 @@ OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "arcp", "nsz"}, "e
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiled at its first call. Numba keeps the result beside the package, or else in the user's cache folder."""
-    try:
-        return numba.njit(cache=True, **OPTIONS)(function)
-    except RuntimeError:  # neither can be written to
-        return numba.njit(**OPTIONS)(function)
+    # Numba names the cached files after the function, and by itself notices a change to the function's own file only.
+    function.__qualname__ += f"_{_digest_of_sources()}"
+    compiled = numba.njit(**OPTIONS)(function)
+    with contextlib.suppress(RuntimeError, OSError):  # no folder can be written to
+        compiled._cache = _OptionalCache(function)  # where cache=True puts Numba's own
+    return compiled
+
+
+def _digest_of_sources() -> str:
+    """Of this folder, which holds all that a kernel may call or read."""
+    sources = sorted(path.read_bytes() for path in resources.files().iterdir() if path.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
+
+class _OptionalCache(caching.FunctionCache):
+    """Numba's cache, but a file that cannot be read or written costs only the time to compile the kernel."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle may raise anything
+            with contextlib.suppress(OSError):
+                self.flush()  # so that the kernel can be saved anew
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception):  # saving reads the index too
+            super().save_overload(signature, compiled)
 
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import keras
 
 from fmfm_keras.features import encoder_of, holder_of
+from fmfm_keras.kernels import can_compile
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import can_be_shared
 from fmfm_keras.layers._shared.layout import Features
@@ -26,11 +27,12 @@ class NotSeparable(Exception):
 def tables_for_kernels(model: keras.Model) -> list[TableLayer]:
     """The table layers that the kernels can serve, if the graph turns out to be separable."""
     layout = encoder_of(model).layout
-    return [
+    layers = [
         layer
         for layer in walk(model, TableLayer)
         if layer.layout == layout and layer.reads_only_in_call and all(map(can_be_shared, layer.tables))
     ]
+    return layers if layers and can_compile() else []
 
 
 class DenseGraph:
