@@ -44,6 +44,12 @@ class Team:
 
     @classmethod
     def of(cls, strategy: tf.distribute.Strategy) -> Team:
+        # TensorFlow makes an evaluator a cluster of its own, in which it would pass for the chief.
+        if strategy.cluster_resolver and strategy.cluster_resolver.task_type == "evaluator":
+            raise ValueError(
+                'This task has the type "evaluator" in TF_CONFIG. It would train alone, and write over the files of '
+                "the workers. They validate the model themselves, so leave the evaluator out, or have it call evaluate."
+            )
         replicas = local_replicas(strategy)
         return cls(replicas[0] // len(replicas), strategy.num_replicas_in_sync // len(replicas))
 

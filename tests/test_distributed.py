@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import fmfm_keras as fk
 from tests import shop, worker
@@ -49,17 +50,21 @@ def test_two_workers_share_the_files_and_resume_after_one_has_died(alone, tmp_pa
     (tmp_path / "days").mkdir()
     for number, rows in enumerate([tables.log[:5000], tables.log[5000:]]):
         rows.to_pandas().to_parquet(tmp_path / f"days/{number}.parquet")
-    first, second = of_two_workers(tmp_path, "unbroken", "bad_file", "rich", "own_model", "dying")
+    first, second = of_two_workers(tmp_path, "unbroken", "bad_file", "rich", "own_model", "only_crosses", "dying")
 
     assert first["unbroken"].pop("files") == ["shard1.csv", "valid0.csv"]
     assert second["unbroken"].pop("files") == ["shard0.csv", "valid1.csv"]
-    for job in ("unbroken", "rich", "own_model"):
+    for job in ("unbroken", "rich", "own_model", "only_crosses"):
         assert first[job] == second[job]
     assert_learns_as_one_worker(first["unbroken"], alone)
     assert first["own_model"]["auc"] > 0.68
     rich = worker.summary(fk.train(fk.join(tmp_path / "days", tables.items, "item"), shop.LABELS, **worker.RICH))
     assert first["rich"]["counts"] == pytest.approx(rich["counts"])
     assert first["rich"]["history"]["val_loss"] == pytest.approx(rich["history"]["val_loss"], rel=0.02)
+
+    crosses = fk.train(tmp_path / "shard*.csv", "click", valid=tmp_path / "valid*.csv", **worker.CROSSES).history
+    assert first["only_crosses"]["history"]["val_auc"] == pytest.approx(crosses.history["val_auc"], abs=0.01)
+    assert crosses.history["val_auc"][0] > 0.6
 
     assert first["bad_file"]["error"].startswith("WorkerError: Worker 1 has failed. DataError: bad.csv, line 2")
     assert second["bad_file"]["error"].startswith("DataError: bad.csv, line 2")
@@ -71,3 +76,14 @@ def test_two_workers_share_the_files_and_resume_after_one_has_died(alone, tmp_pa
 
 def test_two_devices(alone, tmp_path):
     assert_learns_as_one_worker(outcomes(tmp_path, ["unbroken"])["unbroken"], alone)
+
+
+def test_an_evaluator_task_is_refused(tmp_path):
+    cluster = tf.train.ClusterSpec({"worker": ["127.0.0.1:1"], "evaluator": ["127.0.0.1:2"]})
+
+    class OfAnEvaluator(tf.distribute.OneDeviceStrategy):
+        cluster_resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, task_type="evaluator")
+
+    with pytest.raises(ValueError, match='has the type "evaluator"'):
+        fk.train(fk.synthetic_log(100).table, "click", strategy=OfAnEvaluator("CPU:0"), checkpoint_dir=tmp_path)
+    assert not any(tmp_path.iterdir())

@@ -19,6 +19,8 @@ from tests import shop
 
 OPTIONS = {"weight": "mark", "epochs": 6, "embedding_dim": 32, "verbose": False}
 OPTIONS["dropout"] = 0  # its draws differ between the runs, and move the AUC more than the number of workers may
+CROSSES = {"model": "poly2", "linear": None, "hash_size": 1 << 16, "ignore": "mark", "epochs": 1, "verbose": False}
+CROSSES["batch_size"] = 1024
 RICH = {
     "overrides": [fk.History("past_items", of="item")],
     "time": "when",
@@ -91,6 +93,11 @@ def rich(strategy):
     table = fk.join(fk.synthetic_shop(3000, 1).log, items, "item")
     later = fk.train(table, warm_start=model, strategy=strategy, epochs=1, verbose=False)
     return summary(model) | {"later": summary(later)}
+
+
+def only_crosses(strategy):
+    """A model with no table for the kernels."""
+    return summary(fk.train("shard*.csv", "click", valid="valid*.csv", strategy=strategy, **CROSSES))
 
 
 def bad_file(strategy):

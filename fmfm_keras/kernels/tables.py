@@ -29,7 +29,7 @@ class TableReader:
     """Gathers the rows of some table layers, into a `(batch, numbers)` tensor for each of their `gathered_parts`.
 
     Args:
-        layers: On the encoder's layout.
+        layers: On the encoder's layout. There may be none.
         masks_seed: Of the dropout masks. None for no dropout.
         also_held: More variables whose memory is held with that of the tables.
     """
@@ -41,16 +41,16 @@ class TableReader:
         self.memory = VariableMemory([*self.tables, *also_held], writes=bool(also_held))
         # Those of a vocabulary follow one another, and the first of a part is the one in its first column.
         self._owners = [(i, spec) for i, layer in enumerate(layers) for spec in _by_vocabulary(layer)]
-        self._layer_of = np.array([i for i, _ in self._owners])
+        self._layer_of = np.array([i for i, _ in self._owners], int)
         self._parts = [(i, part) for i, layer in enumerate(layers) for part in layer.gathered_parts]
         self._unpooled = {(i, spec.number) for i, layer in enumerate(layers) for spec in layer.unpooled_lists}
         part_numbers = {(i, spec.number): number for number, (i, part) in enumerate(self._parts) for spec in part}
-        self._part_of = np.array([part_numbers[i, spec.number] for i, spec in self._owners])
+        self._part_of = np.array([part_numbers[i, spec.number] for i, spec in self._owners], int)
         self.reads = np.zeros(len(self._owners), READ)
         self.reads["last_mask"] = _MASKS - 1
         self._table_of, self._row_bytes = np.zeros((2, len(self.reads)), np.int64)
         pools = [mask_pool(layer, None if masks_seed is None else [masks_seed, i]) for i, layer in enumerate(layers)]
-        self.masks, pool_starts = np.concatenate(pools), np.cumsum([0, *map(len, pools)])
+        self.masks, pool_starts = np.concatenate(pools or [np.ones(1, np.float32)]), np.cumsum([0, *map(len, pools)])
         for number, (i, spec) in enumerate(self._owners):
             read, layer = self.reads[number], layers[i]
             width = layer.lookup.widths[spec.vocabulary]
@@ -118,7 +118,8 @@ class TableTrainer(TableReader):
         """`gradients` are those of the gathered tensors. Returns the penalty."""
         self._updates = self._updates or self._shared_out(items)
         self.reads["output"] = np.array([address_of(gradient) for gradient in gradients])[self._part_of]
-        first, second = self.memory.addresses()[len(self.tables) :].reshape(2, -1)[:, self._table_of] + self._row_bytes
+        moments = self.memory.addresses()[len(self.tables) :].reshape(2, len(self.tables))
+        first, second = moments[:, self._table_of] + self._row_bytes
         l2 = np.array([layer.l2 for layer in self.layers])[self._layer_of] * penalty_factor
         update = table_kernels().update
 

@@ -84,7 +84,7 @@ class KernelStepper(StepperOnKernels):
     """Takes the step that `PlainStepper` takes with `LazyAdam`, apart from the random draws.
 
     Args:
-        layers: The tables that the kernels serve. Any others stay in the graph.
+        layers: The tables that the kernels serve, if any. Others stay in the graph.
         own_rows: The examples of each batch that this worker runs through the model.
 
     Raises:
@@ -102,8 +102,8 @@ class KernelStepper(StepperOnKernels):
     ) -> None:
         super().__init__(model, batch_size, seed, kept_rate)
         tables = [table for layer in layers for table in layer.tables]
-        first, second = zip(*map(model.optimizer.moments_of, tables))
-        self._tables = TableTrainer(layers, [*first, *second], seed)
+        moments = [model.optimizer.moments_of(table) for table in tables]
+        self._tables = TableTrainer(layers, [first for first, _ in moments] + [second for _, second in moments], seed)
         self.memory = self._tables.memory
         self.memory.make_fast()
         self._own_rows = own_rows
