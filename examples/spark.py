@@ -5,8 +5,12 @@ python examples/spark.py model.keras rows.parquet scores [COLUMN TO KEEP ...]
 On a cluster, install this package on the executors, and leave out the settings for a local session.
 """
 
+import atexit
 import os
+import shutil
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 
 import keras
@@ -17,14 +21,23 @@ from pyspark.sql.types import FloatType, StructField, StructType
 import fmfm_keras as fk
 
 
+def shipped(spark: SparkSession, model_file: str) -> Path:
+    """A copy of the file as it is now, which the executors get. Spark takes each file name only once in a session."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)  # an executor may fetch the copy until the session ends
+    copy = Path(folder, f"{uuid.uuid4().hex}.keras")
+    shutil.copyfile(model_file, copy)
+    spark.addArtifacts(str(copy), file=True)
+    return copy
+
+
 def scored(rows: DataFrame, model_file: str, keep: list[str]) -> DataFrame:
     """The `keep` columns, in their own types, and the predictions."""
-    outputs = fk.encoder_of(keras.saving.load_model(model_file)).schema.output_names
-    rows.sparkSession.sparkContext.addFile(model_file)
-    name = Path(model_file).name
+    copy = shipped(rows.sparkSession, model_file)
+    outputs = fk.encoder_of(keras.saving.load_model(copy)).schema.output_names
 
     def score_partition(batches):
-        model = keras.saving.load_model(SparkFiles.get(name))
+        model = keras.saving.load_model(SparkFiles.get(copy.name))
         for batch in batches:
             predictions = fk.predict(model, batch, keep=[])
             result = batch.select(keep)

@@ -1,6 +1,7 @@
 import importlib.util
 import re
 import shutil
+import sys
 
 import fastavro
 import keras
@@ -110,7 +111,12 @@ def test_tuning(tmp_path):
     assert best >= defaults > 0.68
 
 
-@pytest.mark.skipif(not (importlib.util.find_spec("pyspark") and shutil.which("java")), reason="needs [spark] and Java")
+needs_spark = pytest.mark.skipif(
+    not (importlib.util.find_spec("pyspark") and shutil.which("java")), reason="needs [spark] and Java"
+)
+
+
+@needs_spark
 def test_spark_scores_as_predict_does(tmp_path):
     model = randomized(fk.models.fmfm(shop.encoder_for(*shop.FUNNEL)), 0.1)
     model.save(tmp_path / "model.keras")
@@ -121,3 +127,28 @@ def test_spark_scores_as_predict_does(tmp_path):
     assert found["id"].tolist() == rows["id"].tolist()
     for name, expected in fk.predict(model, rows).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-6)
+
+
+TWO_MODELS_IN_ONE_SESSION = """
+import runpy, shutil, sys
+from pyspark.sql import SparkSession
+
+scored = runpy.run_path(sys.argv[1])["scored"]
+settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
+    for version in ("old.keras", "new.keras"):
+        shutil.copy(version, "live.keras")
+        print(scored(spark.sql("select 'u0' as user"), "live.keras", []).first().probability)
+"""
+
+
+@needs_spark
+def test_spark_scores_with_the_model_that_the_file_holds_now(tmp_path):
+    for name, clicks in (("old", 10), ("new", 90)):
+        log = {"user": ["u0"] * 100, "click": np.arange(100) < clicks}
+        fk.models.lr(fk.FieldEncoder.fit(fk.Schema([fk.Categorical("user")], "click"), log)).save(
+            tmp_path / f"{name}.keras"
+        )
+    environment = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    done = python("-c", TWO_MODELS_IN_ONE_SESSION, ROOT / "examples/spark.py", cwd=tmp_path, env=environment)
+    assert list(map(float, done.stdout.split())) == pytest.approx([0.1, 0.9], abs=1e-5)
