@@ -100,14 +100,16 @@ class LazyAdam(keras.optimizers.Optimizer):
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
         moments = list(self.moments_of(variable))
-        size = self.step_size(learning_rate, variable.dtype, self.table_beta_1)
+        is_sparse = IS_TENSORFLOW and isinstance(gradient, tf.IndexedSlices)
+        if is_table := is_sparse or self._is_table[index]:
+            size = self.step_size(learning_rate, variable.dtype, self.table_beta_1)
+        else:
+            size = self.dense_share * self.step_size(learning_rate, variable.dtype, self.beta_1)
         if self._scratches:
             variable, *moments, scratch = row_adam.local_copies(variable, *moments, self._scratches.of(index))
-            if isinstance(gradient, tf.IndexedSlices):
+            if is_sparse:
                 row_adam.RowAdam(variable, moments, scratch, self._step_on_rows)(gradient, size)
                 return
-        if not (is_table := self._is_table[index]):
-            size = self.dense_share * self.step_size(learning_rate, variable.dtype, self.beta_1)
         gradient = ops.cast(gradient, variable.dtype)
         if is_table and backend.is_torch_on_host(variable):  # where picking the rows out waits for no device
             (rows,) = ops.nonzero(ops.reshape(_rows_with_gradient(gradient), (-1,)))
