@@ -36,6 +36,12 @@ def id_model(size, **options):
     return model, (random.integers(50, size=(64, 3), dtype=np.int32), np.float32(random.integers(2, size=(64, 1))))
 
 
+@pytest.fixture(scope="module")
+def expected():
+    """The weights after the usual steps on a CPU."""
+    return trained(*id_model(5000))
+
+
 def trained(model, batch):
     for _ in range(3):
         model.train_on_batch(*batch)
@@ -53,6 +59,7 @@ def test_a_step_has_fixed_shapes_no_loop_and_the_cpus_result(name, monkeypatch):
         model = randomized(fk.models.BUILDERS[name](encoder, *[] if name == "poly2" else [64], **options), 0.03)
         model.get_layer("fields").unknown_rate = 0
         model.compile(fk.optimizers.LazyAdam(epsilon=1e-3), "binary_crossentropy", metrics=[fk.metrics.AUC()])
+        model.optimizer.build(model.trainable_weights)  # else TensorFlow traces the step twice
         (batch,) = fk.dataset(rows, encoder)
         weights.append(trained(model, batch))
     nodes = ops_in(model, batch)
@@ -64,9 +71,8 @@ def test_a_step_has_fixed_shapes_no_loop_and_the_cpus_result(name, monkeypatch):
         np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-5)
 
 
-def test_keras_leaves_xla_off_for_lists_and_turns_it_on_without(encoder, monkeypatch):
+def test_keras_leaves_xla_off_for_lists_and_turns_it_on_without(encoder, expected, monkeypatch):
     gpu = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
-    expected = trained(*id_model(5000))
     as_beside_a_gpu(monkeypatch)
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda *_: [gpu])
     with_lists = fk.models.fmfm(encoder)
@@ -78,8 +84,7 @@ def test_keras_leaves_xla_off_for_lists_and_turns_it_on_without(encoder, monkeyp
 
 
 @pytest.mark.parametrize("way", ["eager", "no XLA", "a fixed loss scale"])
-def test_other_ways_to_run_take_the_same_steps(way, monkeypatch):
-    expected = trained(*id_model(5000))
+def test_other_ways_to_run_take_the_same_steps(way, expected, monkeypatch):
     if way == "no XLA":
         monkeypatch.setattr(tensorflow_only, "_has_xla", lambda: False)
     scaled = fk.optimizers.LazyAdam(epsilon=1e-3, loss_scale_factor=128) if way == "a fixed loss scale" else None
@@ -90,8 +95,7 @@ def test_other_ways_to_run_take_the_same_steps(way, monkeypatch):
 
 
 @pytest.mark.parametrize("wrapped_by_hand", [False, True])
-def test_mixed_float16_keeps_the_update_sparse(wrapped_by_hand, tmp_path):
-    expected = trained(*id_model(5000))
+def test_mixed_float16_keeps_the_update_sparse(wrapped_by_hand, expected, tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
     try:
         optimizer = fk.optimizers.LazyAdam(epsilon=1e-3)

@@ -50,6 +50,7 @@ def test_a_builder_learns_with_fit(name):
     features = random_features(ENCODER.layout, 1024)
     clicks = (features["ids"][:, :1] % 2).astype(np.float32)
     model.compile(fk.optimizers.LazyAdam(0.05), "binary_crossentropy", metrics=[fk.metrics.AUC()])
+    model.optimizer.build(model.trainable_weights)  # else TensorFlow traces the step twice
     callbacks = [fk.callbacks.Prune(0.5, 0.1)] if name == "deep_light" else []
     model.fit(features, clicks, batch_size=128, epochs=4, callbacks=callbacks, verbose=0)
     found = model.evaluate(features, clicks, batch_size=128, return_dict=True, verbose=0)["auc"]

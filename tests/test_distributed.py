@@ -42,7 +42,7 @@ def of_two_workers(folder, *jobs):
 def assert_learns_as_one_worker(found, alone):
     assert found["times seen"] == [6] * ROWS
     assert (found["encoder"], found["counts"]) == (alone["encoder"], pytest.approx(alone["counts"]))
-    assert found["auc"] == pytest.approx(found.get("auc alone", alone["auc"]), abs=0.002)
+    assert found["auc"] == pytest.approx(alone["auc"], abs=0.002)
 
 
 def test_two_workers_share_the_files_and_resume_after_one_has_died(alone, tmp_path):
@@ -54,9 +54,10 @@ def test_two_workers_share_the_files_and_resume_after_one_has_died(alone, tmp_pa
 
     assert first["unbroken"].pop("files") == ["shard1.csv", "valid0.csv"]
     assert second["unbroken"].pop("files") == ["shard0.csv", "valid1.csv"]
+    auc_alone = first["unbroken"].pop("auc alone")  # of one process on the very same batches
     for job in ("unbroken", "rich", "own_model", "only_crosses"):
         assert first[job] == second[job]
-    assert_learns_as_one_worker(first["unbroken"], alone)
+    assert_learns_as_one_worker(first["unbroken"], alone | {"auc": auc_alone})
     assert first["own_model"]["auc"] > 0.68
     rich = worker.summary(fk.train(fk.join(tmp_path / "days", tables.items, "item"), shop.LABELS, **worker.RICH))
     assert first["rich"]["counts"] == pytest.approx(rich["counts"])

@@ -1,5 +1,8 @@
+import contextlib
 import importlib.util
+import io
 import re
+import runpy
 import shutil
 import sys
 
@@ -13,8 +16,22 @@ import fmfm_keras as fk
 from tests import shop
 from tests.support import ROOT, job, python, randomized, serve
 
+# As when an example is run by hand, a warning does not stop it.
+pytestmark = pytest.mark.filterwarnings("ignore")
 
-def example(name, *arguments, **options):
+
+def example(name, *arguments, cwd="."):
+    """What the script prints. It runs in this process, which has loaded TensorFlow and the kernels already."""
+    script = str(ROOT / "examples" / f"{name}.py")
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as printed:
+        patch.setattr(sys, "argv", [script, *map(str, arguments)])
+        patch.syspath_prepend(ROOT / "examples")
+        patch.chdir(cwd)
+        runpy.run_path(script, run_name="__main__")
+    return printed.getvalue()
+
+
+def example_in_own_process(name, *arguments, **options):
     return python(ROOT / "examples" / f"{name}.py", *arguments, timeout=900, **options).stdout
 
 
@@ -57,7 +74,7 @@ def test_builders_with_fit():
 
 
 def test_two_workers():
-    first, second = aucs(example("two_workers"))
+    first, second = aucs(example_in_own_process("two_workers"))
     assert first == second > 0.68
 
 
@@ -122,7 +139,7 @@ def test_spark_scores_as_predict_does(tmp_path):
     model.save(tmp_path / "model.keras")
     rows = shop.joined(4000).assign(id=np.arange(4000), part=np.arange(4000) % 2)
     rows.to_parquet(tmp_path / "rows", partition_cols=["part"])
-    example("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path)
+    example_in_own_process("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path)
     found = pd.read_parquet(tmp_path / "scores").sort_values("id")
     assert found["id"].tolist() == rows["id"].tolist()
     for name, expected in fk.predict(model, rows).items():

@@ -52,7 +52,7 @@ def unbroken(strategy):
     marks = np.concatenate([call.args[1]["weight"] for call in batches.call_args_list])
     found = {"files": sorted(files), "times seen": np.unique(marks, return_counts=True)[1].tolist()}
     found |= {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
-    if Team.of(strategy).count > 1:
+    if (team := Team.of(strategy)).count > 1 and team.is_chief:
         found["auc alone"] = auc_alone_on([call.args[1] for call in batches.call_args_list], fk.settings_of(model))
     return summary(model) | found
 
