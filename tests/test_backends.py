@@ -59,7 +59,7 @@ def test_a_builder_learns_with_fit(name):
     assert not callbacks or np.mean(model.get_layer("pairs").kernel.numpy() == 0) > 0.5
 
 
-@pytest.mark.parametrize("name", [*write.MODELS, "shrunk", "compiled"])
+@pytest.mark.parametrize("name", sorted(write.MODELS.keys() - {"mmoe"} | {"shrunk", "compiled"}))  # those of 0.2.0
 def test_a_file_from_tensorflow_scores_the_same(name):
     """`features.npz` is what the encoder of these models gives for the requests in `scores.json`."""
     with np.load(ROOT / "tests/stored/features.npz") as stored:

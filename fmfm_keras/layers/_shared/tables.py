@@ -145,7 +145,7 @@ class TableLayer(Abilities, keras.layers.Layer):
             return self._output(gathers, list(map(scaled, rows, gathers)), features)
         rows, penalty = noise.regularized(
             rows,
-            [gather.scale for gather in gathers],
+            [ops.ones((), self.variable_dtype) if gather.scale is None else gather.scale for gather in gathers],
             [self._penalty_weights_at(gather) for gather in gathers],
             self.dropout,
             self.seed_generator,
