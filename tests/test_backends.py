@@ -50,6 +50,7 @@ def test_a_builder_learns_with_fit(name):
     features = random_features(ENCODER.layout, 1024)
     clicks = (features["ids"][:, :1] % 2).astype(np.float32)
     model.compile(fk.optimizers.LazyAdam(0.05), "binary_crossentropy", metrics=[fk.metrics.AUC()])
+    model.optimizer.build(model.trainable_weights)  # else TensorFlow traces the step twice
     callbacks = [fk.callbacks.Prune(0.5, 0.1)] if name == "deep_light" else []
     model.fit(features, clicks, batch_size=128, epochs=4, callbacks=callbacks, verbose=0)
     found = model.evaluate(features, clicks, batch_size=128, return_dict=True, verbose=0)["auc"]
@@ -58,7 +59,7 @@ def test_a_builder_learns_with_fit(name):
     assert not callbacks or np.mean(model.get_layer("pairs").kernel.numpy() == 0) > 0.5
 
 
-@pytest.mark.parametrize("name", [*write.MODELS, "shrunk", "compiled"])
+@pytest.mark.parametrize("name", sorted(write.MODELS.keys() - {"mmoe"} | {"shrunk", "compiled"}))  # those of 0.2.0
 def test_a_file_from_tensorflow_scores_the_same(name):
     """`features.npz` is what the encoder of these models gives for the requests in `scores.json`."""
     with np.load(ROOT / "tests/stored/features.npz") as stored:
@@ -135,6 +136,30 @@ def test_crosses_of_lists_match_a_loop(pairs, size):
 def test_an_id_out_of_range_scores_nan():
     scores = ops.convert_to_numpy(fk.layers.FeatureLinear([3, 50])(np.array([[1, 7], [3, 7], [-1, 7]])))
     assert np.isnan(scores[:, 0]).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(("optimizer", "jit"), [(fk.optimizers.LazyAdam, False), (keras.optimizers.Adam, True)])
+@pytest.mark.parametrize("l2", [0.0, 0.01])
+def test_an_id_out_of_range_under_fit_leaves_the_weights_sound(l2, optimizer, jit):
+    """With a CPU and no XLA, TensorFlow raises before the step. Elsewhere the loss says it."""
+    ids = keras.Input((2,), dtype="int32")
+    embeddings = fk.layers.FieldEmbedding([3, 4], 2, l2=l2)(ids)
+    terms = [fk.layers.FieldMatrixInteraction()(embeddings), fk.layers.MLP((4,))(embeddings)]
+    model = randomized(keras.Model(ids, fk.layers.ClickProbability()(terms)))
+    model.compile(optimizer(), "binary_crossentropy", jit_compile=jit and BACKEND != "torch")
+    before, clicks = model.get_weights(), np.ones((2, 1), np.float32)
+
+    def loss_of(rows):
+        return model.fit(np.array(rows, np.int32), clicks, verbose=0).history["loss"][0]
+
+    if BACKEND == "tensorflow" and not jit:
+        with pytest.raises(Exception, match="An id is out of range"):
+            loss_of([[1, 2], [3, 1]])
+        np.testing.assert_equal(model.get_weights(), before)
+    else:
+        assert np.isnan(loss_of([[1, 2], [3, 1]]))
+        assert all(np.isfinite(weights).all() for weights in model.get_weights())
+    assert 0 < loss_of([[1, 2], [2, 1]]) < 2
 
 
 def test_the_auc_counts_past_what_float32_can():

@@ -1,6 +1,10 @@
+import contextlib
 import importlib.util
+import io
 import re
+import runpy
 import shutil
+import sys
 
 import fastavro
 import keras
@@ -12,8 +16,22 @@ import fmfm_keras as fk
 from tests import shop
 from tests.support import ROOT, job, python, randomized, serve
 
+# As when an example is run by hand, a warning does not stop it.
+pytestmark = pytest.mark.filterwarnings("ignore")
 
-def example(name, *arguments, **options):
+
+def example(name, *arguments, cwd="."):
+    """What the script prints. It runs in this process, which has loaded TensorFlow and the kernels already."""
+    script = str(ROOT / "examples" / f"{name}.py")
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()) as printed:
+        patch.setattr(sys, "argv", [script, *map(str, arguments)])
+        patch.syspath_prepend(ROOT / "examples")
+        patch.chdir(cwd)
+        runpy.run_path(script, run_name="__main__")
+    return printed.getvalue()
+
+
+def example_in_own_process(name, *arguments, **options):
     return python(ROOT / "examples" / f"{name}.py", *arguments, timeout=900, **options).stdout
 
 
@@ -56,7 +74,7 @@ def test_builders_with_fit():
 
 
 def test_two_workers():
-    first, second = aucs(example("two_workers"))
+    first, second = aucs(example_in_own_process("two_workers"))
     assert first == second > 0.68
 
 
@@ -110,14 +128,44 @@ def test_tuning(tmp_path):
     assert best >= defaults > 0.68
 
 
-@pytest.mark.skipif(not (importlib.util.find_spec("pyspark") and shutil.which("java")), reason="needs [spark] and Java")
+needs_spark = pytest.mark.skipif(
+    not (importlib.util.find_spec("pyspark") and shutil.which("java")), reason="needs [spark] and Java"
+)
+
+
+@needs_spark
 def test_spark_scores_as_predict_does(tmp_path):
     model = randomized(fk.models.fmfm(shop.encoder_for(*shop.FUNNEL)), 0.1)
     model.save(tmp_path / "model.keras")
     rows = shop.joined(4000).assign(id=np.arange(4000), part=np.arange(4000) % 2)
     rows.to_parquet(tmp_path / "rows", partition_cols=["part"])
-    example("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path)
+    example_in_own_process("spark", "model.keras", "rows", "scores", "id", cwd=tmp_path)
     found = pd.read_parquet(tmp_path / "scores").sort_values("id")
     assert found["id"].tolist() == rows["id"].tolist()
     for name, expected in fk.predict(model, rows).items():
         np.testing.assert_allclose(found[name], expected, atol=1e-6)
+
+
+TWO_MODELS_IN_ONE_SESSION = """
+import runpy, shutil, sys
+from pyspark.sql import SparkSession
+
+scored = runpy.run_path(sys.argv[1])["scored"]
+settings = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
+    for version in ("old.keras", "new.keras"):
+        shutil.copy(version, "live.keras")
+        print(scored(spark.sql("select 'u0' as user"), "live.keras", []).first().probability)
+"""
+
+
+@needs_spark
+def test_spark_scores_with_the_model_that_the_file_holds_now(tmp_path):
+    for name, clicks in (("old", 10), ("new", 90)):
+        log = {"user": ["u0"] * 100, "click": np.arange(100) < clicks}
+        fk.models.lr(fk.FieldEncoder.fit(fk.Schema([fk.Categorical("user")], "click"), log)).save(
+            tmp_path / f"{name}.keras"
+        )
+    environment = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    done = python("-c", TWO_MODELS_IN_ONE_SESSION, ROOT / "examples/spark.py", cwd=tmp_path, env=environment)
+    assert list(map(float, done.stdout.split())) == pytest.approx([0.1, 0.9], abs=1e-5)
