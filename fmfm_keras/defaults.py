@@ -40,8 +40,6 @@ MAX_HOLDOUT_ROWS = 500_000
 ROWS_BETWEEN_CHECKS = 2_000_000
 MOST_CHECKS = 4  # in an epoch, so that no run stops before it has seen all rows
 CHECKPOINT_SECONDS = 30.0
-LATEST_SHARE = 0.5  # of each batch of that pass; the rest are earlier rows
-LATEST_RATE = 0.5  # of the learning rate, at the start of the last pass, over the rows that validated
 
 # model="auto"
 CANDIDATES = ("fmfm", "deep_fm", "opnn", "dcn")  # the simplest first

@@ -13,7 +13,6 @@ from sklearn import metrics
 import fmfm_keras as fk
 from fmfm_keras.layers._shared import backend
 from fmfm_keras.layers._shared.layout import FieldLayout, FieldSpec, list_keys
-from fmfm_keras.layers._shared.pair_memory import Combinations, PairMemory
 from tests.backends import BACKEND, gradients_of
 from tests.stored import write
 from tests.support import ROOT, python, randomized
@@ -210,31 +209,6 @@ fk.export(model, "served")
 print(fk.predict(model, json.load(sys.stdin)).tolist())"""
     there = python("-c", script, input=json.dumps(rows), cwd=tmp_path, env={"KERAS_BACKEND": "tensorflow"}).stdout
     np.testing.assert_allclose(json.loads(there), fk.predict(model, rows), atol=1e-5)
-
-
-def test_the_memory_of_pairs_against_a_loop(tmp_path):
-    random, pairs = np.random.default_rng(0), [(0, 2), (1, 1)]
-    keys = [np.unique(random.integers(9, size=(30, 2)), axis=0), np.repeat(np.arange(5)[:, None], 2, axis=1)]
-    held = [Combinations(own, random.exponential(2, own.shape).astype(np.float32)) for own in keys]
-    inputs = [keras.Input((1,)), keras.Input((3,), dtype="int32")]
-    memory = PairMemory(pairs, sum(map(len, keys)))
-    model = keras.Model(inputs, memory(inputs))
-    memory.set_combinations(held)
-    for weight, value in ((memory.bias, 0.2), (memory.scale, 0.5), (memory.shift, -1.0)):
-        weight.assign(np.array([value], np.float32))
-    memory.kernel.assign(kernel := random.normal(size=(2, 4)).astype(np.float32))
-    terms, ids = random.normal(size=(200, 1)).astype(np.float32), random.integers(9, size=(200, 3), dtype=np.int32)
-    expected = 0.5 * (terms[:, 0] + 0.2) - 1
-    for row, own in enumerate(ids):
-        for pair, combinations, weights in zip(pairs, held, kernel):
-            for key, counts in zip(combinations.ids, combinations.counts):
-                if tuple(key) == tuple(own[list(pair)]):
-                    expected[row] += weights @ [*np.log1p(counts), *np.minimum(counts, 1)]
-    model.save(tmp_path / "model.keras")
-    scores = keras.saving.load_model(tmp_path / "model.keras").predict_on_batch([terms, ids])
-    np.testing.assert_allclose(scores[:, 0], 1 / (1 + np.exp(-expected)), atol=1e-5)
-    in_training = keras.ops.convert_to_numpy(model([terms, ids], training=True))
-    np.testing.assert_allclose(in_training, 1 / (1 + np.exp(-terms - 0.2)), atol=1e-6)
 
 
 SIGNATURES = """

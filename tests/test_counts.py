@@ -178,7 +178,7 @@ def test_a_server_reads_a_token_that_was_seen_once_in_any_spelling():
     served = encoder({name: rows[name].to_numpy(str) for name in ("user", "slot", "item")})
     (vectors,) = (values for values in served.values() if values.shape[1:] == (6,))
     np.testing.assert_allclose(vectors, features_of(rows, encoder, False))
-    assert np.all(np.asarray(vectors)[:, 1] > features_of(rows.assign(user="new"), encoder, False)[:, 1])
+    assert np.all(np.asarray(vectors)[:, 3] > features_of(rows.assign(user="new"), encoder, False)[:, 3])
 
 
 def test_a_warm_start_fades_them_and_counts_on(model):
@@ -193,7 +193,8 @@ def test_a_warm_start_fades_them_and_counts_on(model):
 
 def test_a_warm_start_can_drop_them_or_a_counted_field_and_add_them(model):
     without_item = fk.train(VALID, warm_start=model, ignore=["item"], epochs=0, verbose=False)
-    expected = fk.predict(model, VALID.assign(item="new"))
+    with pytest.warns(fk.UnknownValuesWarning):
+        expected = fk.predict(model, VALID.assign(item="new"))
     np.testing.assert_allclose(fk.predict(without_item, VALID.drop(columns="item")), expected, atol=1e-6)
     without = fk.train(VALID, warm_start=model, memory=False, epochs=1, verbose=False)
     assert fk.evaluate(without, TEST)["auc"] < 0.65

@@ -109,13 +109,32 @@ def test_a_checkpoint_of_0_2_0_resumes_and_is_left_as_it_is(name, tmp_path):
     assert (options["checkpoint_dir"] / "checkpoint.npz").read_bytes() == before
 
 
-@pytest.mark.parametrize("name", SCORES["0.3.0"]["runs"])
-def test_a_checkpoint_of_0_3_0_resumes(name, tmp_path):
+def resumed_scores(name, tmp_path):
+    """Of a run of 0.3.0 that goes on here, and of the unbroken run then."""
     options, steps = copy_of_run("0.3.0", name, tmp_path), []
+    before = {path: path.read_bytes() for path in options["checkpoint_dir"].rglob("checkpoint.npz")}
     counting = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: steps.append(step))
     model = fk.train(**options, callbacks=[counting])
-    assert steps[0] == 1
-    assert_scores(model, options["source"], SCORES["0.3.0"]["runs"][name], tolerance=1e-4)
+    assert steps[0] == 1  # it was stopped after the first step of its third epoch
+    assert all(path.read_bytes() == content for path, content in before.items())
+    output, then = next(iter(SCORES["0.3.0"]["runs"][name].items()))
+    return fk.predict(model, options["source"], keep=[])[output].to_numpy()[:40], np.array(then)
+
+
+@pytest.mark.parametrize("name", ["held_out", "with_valid", "warm", "ffm", "labels", "auto"])
+def test_a_checkpoint_of_0_3_0_resumes_to_nearly_the_same_scores(name, tmp_path):
+    """Not to the very same, since the penalty of its last epochs no longer follows the validation loss."""
+    np.testing.assert_allclose(*resumed_scores(name, tmp_path), atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["by_time", "warm_memory"])
+def test_one_whose_bias_or_memory_was_fitted_at_the_end_keeps_its_order(name, tmp_path):
+    assert np.corrcoef(*resumed_scores(name, tmp_path))[0, 1] > 0.9
+
+
+def test_one_that_would_have_got_a_memory_of_pairs_ends_without(tmp_path):
+    now, then = resumed_scores("memory", tmp_path)
+    assert 0 < now.std() < then.std()
 
 
 def test_an_old_checkpoint_refuses_other_data(tmp_path):

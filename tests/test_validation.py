@@ -146,7 +146,7 @@ def test_a_warm_start_with_no_row_that_is_sure_to_be_new_trains_without_validati
         user_item_log(4000, seed, *((30, 20) if first_run == "on few ids" else (300, 200))) for seed in (0, 1)
     )
     if first_run == "by fit":
-        model = fk.models.fm(fk.FieldEncoder.fit(fk.Schema.infer(rows, "click"), rows))
+        model = fk.models.fmfm(fk.FieldEncoder.fit(fk.Schema.infer(rows, "click"), rows))
     else:
         model = fk.train(rows, "click", valid=test, learning_rate=1e-4, epochs=1, verbose=False)
     warm = fk.train(rows, warm_start=model, verbose=False)

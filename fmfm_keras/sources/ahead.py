@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
+from fmfm_keras.limits import usable_cores
+
 _MOST_THREADS = 4  # each holds a block of the file
 
 
@@ -19,6 +21,6 @@ def ahead[T](items: Iterator[T]) -> Iterator[T]:
 
 def mapped_on_threads[T, Result](function: Callable[[T], Result], items: Iterable[T]) -> Iterator[Result]:
     """`map`, on several threads, with only a few items taken ahead."""
-    count = min(pa.cpu_count(), _MOST_THREADS)
+    count = min(pa.cpu_count(), usable_cores(), _MOST_THREADS)
     with ThreadPoolExecutor(count) as pool:
         yield from pool.map(function, items, buffersize=count)

@@ -16,6 +16,7 @@ from fmfm_keras.features import Field, Label, Schema, encoder_of, holder_of
 from fmfm_keras.features.changing import changed_to, with_changes
 from fmfm_keras.features.labels import Labels, as_labels
 from fmfm_keras.features.record import TrainingRecord
+from fmfm_keras.kernels import can_compile
 from fmfm_keras.layers._shared.tensorflow_only import is_on_cpu
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.wiring import check_wiring
@@ -95,6 +96,8 @@ class Arguments:
     def has_kernels_on_each_worker(self) -> bool:
         """On CPUs each worker has a plain model of its own, and the team keeps those equal. That is the faster way."""
         if self.team.count == 1 or self.strategy.num_replicas_in_sync > self.team.count or not is_on_cpu():
+            return False
+        if not can_compile():
             return False
         if self.own_model or tf.distribute.has_strategy() or keras.config.dtype_policy().name != "float32":
             return False

@@ -2,7 +2,6 @@
 
 import pyarrow as pa
 
-from fmfm_keras import defaults
 from fmfm_keras.data.store import RowStore
 from fmfm_keras.training.arguments import Arguments
 from fmfm_keras.training.building import compiled, pruning_callbacks
@@ -19,14 +18,14 @@ def learn_held_out_rows(latest: RowStore, earlier: RowStore, trained: Trained, a
         trainee = compiled(model, settings, arguments.kept_rate)
     stepper = stepper_for(trainee, arguments, settings, latest.rows + earlier.rows)
     # Among the latest rows alone, every embedding would learn what is peculiar to those hours.
-    latest_a_step = max(round(settings.batch_size * defaults.LATEST_SHARE), 1)
+    latest_a_step = max(round(settings.batch_size * 0.5), 1)
     steps = latest.steps(latest_a_step)
     earlier_batches = earlier.batches(max(settings.batch_size - latest_a_step, 1), epoch=len(trained.history["loss"]))
     try:
         for step, own in enumerate(latest.batches(latest_a_step)):
             table = pa.concat_batches([own, next(earlier_batches, own[:0])])[: stepper.batch_size]
             if settings.learning_rate is not None:
-                trainee.optimizer.learning_rate = defaults.LATEST_RATE * settings.learning_rate * (1 - step / steps)
+                trainee.optimizer.learning_rate = settings.learning_rate * (1 - step / steps)
             stepper.step(stepper.prepare(table), settings.penalty_factor)
     finally:
         stepper.release()

@@ -112,7 +112,7 @@ class Split:
         rule, positions = self.rule, learned.positions_of(self.seen, hashes)
         if self.moments:
             moments = self.moments[batch_number]
-            if self._learned_until is not None:
+            if rule.avoids_seen and self._learned_until is not None:
                 return ((moments >= rule.held_from) & (moments > self._learned_until)).astype(np.float64)
             held = (moments >= rule.held_from).astype(np.float64)
         elif rule.by_row:

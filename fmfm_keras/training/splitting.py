@@ -36,7 +36,7 @@ def chosen_split(arguments: Arguments, rows: Stored, schema: Schema) -> Split:
     rule = SplitRule(arguments.seed, 0.0, arguments.negative_rate, by_row=False, time=arguments.time_column)
     split = split_by(rule, arguments, rows, schema)
     natural = [unit for unit in dict.fromkeys([split.repeats.count_unit, None]) if split.repeats.are_natural(unit)]
-    unsplit = replace(split, rule=replace(rule, by_row=bool(natural)))
+    unsplit = replace(split, rule=replace(rule, by_row=bool(natural), avoids_seen=arguments.has_trained))
     has_trained = arguments.has_trained
     if arguments.valid is not None or (has_trained and not split.seen.sources):  # it is unknown on which rows
         return unsplit
