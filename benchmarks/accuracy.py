@@ -21,6 +21,7 @@ def data_sets(folder: Path):
         "avazu": {"schema": fk.Schema.avazu()},
         "adult": {"label": "label"},
         "bank": {"label": "label"},
+        "amazon": {"label": "ACTION"},
     }
     for name, meaning in meanings.items():
         yield name, meaning, [next((folder / name).glob(f"{part}.*")) for part in ("train", "valid", "test")]

@@ -54,7 +54,7 @@ def calls(table: pa.Table, folder: Path):
         ("all of those, `mmoe`", [VECTOR, HISTORY], LABELS, "mmoe"),
     ]:
         schema = fk.Schema([*SHAPE.schema.fields, *fields], label)
-        rate = train_rate(table, BATCH, schema=schema, model=builder, memory=False)
+        rate = train_rate(table, BATCH, schema=schema, model=builder)
         model = fk.models.BUILDERS[builder](fk.FieldEncoder.fit(schema, table))
         scoring = ROWS / typical(lambda model=model: fk.predict(model, table), 0)
         version = fk.export(

@@ -17,11 +17,11 @@ SCRIPT = Path(__file__).parent / "peer_scripts/run_trees.py"
 COUNTS = {"adult": ["education_num"], "bank": ["day", "campaign", "pdays", "previous"]}  # numbers, for the trees
 
 
-def ours(model: str, meaning: dict, paths: list[Path]) -> np.ndarray:
+def ours(options: dict, meaning: dict, paths: list[Path]) -> np.ndarray:
     results = []
     for seed in SEEDS:
         start = time.process_time()
-        trained = fk.train(paths[0], valid=paths[1], model=model, seed=seed, verbose=False, **meaning)
+        trained = fk.train(paths[0], valid=paths[1], **options, seed=seed, verbose=False, **meaning)
         seconds = time.process_time() - start
         results.append((fk.evaluate(trained, paths[2])["auc"], seconds))
     return np.mean(results, axis=0)
@@ -46,7 +46,7 @@ def rows(arguments):
 
     table = []
     for name, meaning, paths in data_sets(arguments.data):
-        results = [ours(model, meaning, paths) for model in ("fmfm", "auto")]
+        results = [ours(options, meaning, paths) for options in ({}, {"memory": True}, {"model": "auto"})]
         table.append([*results, *theirs(arguments.trees, name, meaning, paths)])
         yield name, *cells(table[-1])
     yield "mean (sum)", *cells(np.mean(table, axis=0) * [1, len(table)])
@@ -54,5 +54,7 @@ def rows(arguments):
 
 def run(arguments) -> None:
     print_table(
-        "Test AUC (CPU seconds)", ["Data", "`fk.train`", '`model="auto"`', "CatBoost", "LightGBM"], rows(arguments)
+        "Test AUC (CPU seconds)",
+        ["Data", "`fk.train`", "`memory=True`", '`model="auto"`', "CatBoost", "LightGBM"],
+        rows(arguments),
     )

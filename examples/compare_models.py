@@ -75,7 +75,6 @@ def main() -> None:
             *sources,
             epochs=arguments.epochs,
             seed=arguments.seed,
-            memory=False,
             verbose=False,
         )
     if importlib.util.find_spec("matplotlib"):

@@ -30,7 +30,7 @@ if not is_starting_as_a_command():
     from fmfm_keras.training.settings import settings_of
     from fmfm_keras.training.train import train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 __all__ = [
     "Categorical",

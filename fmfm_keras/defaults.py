@@ -43,7 +43,7 @@ CHECKPOINT_SECONDS = 30.0
 
 # model="auto"
 CANDIDATES = ("fmfm", "deep_fm", "opnn", "dcn")  # the simplest first
-CLEAR_GAIN = 0.0003  # in AUC or log loss, for which a larger model is taken
+CLEAR_GAIN = 0.0003  # in AUC or log loss; a candidate that surely adds less is left out of the blend
 LOSING_MARGIN = 0.01  # in AUC behind the leader; a candidate that is nearer may still help a blend
 PACE_CHECKS = 3  # a candidate's pace is its mean gain over so many validations
 CATCH_UP_CHECKS = 5  # and is assumed to last for so many more

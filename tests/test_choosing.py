@@ -44,7 +44,7 @@ def test_auto_finds_what_fmfm_misses_and_resumes(capsys, tmp_path):
     settings = fk.settings_of(model)
     assert [row["model"] for row in settings["tried"]][:4] == list(defaults.CANDIDATES)
     assert settings["reason"] in capsys.readouterr().out
-    alone = fk.train(TRAIN, "click", verbose=False, **options)
+    alone = fk.train(TRAIN, "click", memory=True, verbose=False, **options)
     assert settings["tried"][0]["auc"] == pytest.approx(fk.evaluate(alone, VALID)["auc"], abs=1e-5)
     assert fk.evaluate(model, TEST)["auc"] > fk.evaluate(alone, TEST)["auc"] + 0.01
     steps = []
@@ -60,6 +60,31 @@ def test_a_loser_is_stopped(monkeypatch):
     monkeypatch.setattr(defaults, "CANDIDATES", ("fmfm", "lr"))
     model = fk.train(TRAIN, "click", valid=VALID, model="auto", patience=20, epochs=12, verbose=False)
     assert [row["stopped"] for row in fk.settings_of(model)["tried"]][:2] == [False, True]
+    assert model.name == "fmfm"
+
+
+def test_on_few_clicks_all_candidates_are_averaged(monkeypatch):
+    monkeypatch.setattr(defaults, "CANDIDATES", ("fmfm", "fm"))
+    model = fk.train(TRAIN[:2000], "click", model="auto", epochs=1, verbose=False)
+    assert fk.settings_of(model)["reason"] == "Chose fmfm + fm."
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), RuntimeError("of a callback"), MemoryError("too large")])
+def test_a_finished_candidate_is_not_lost(error, monkeypatch):
+    def fail_in_the_second(step, logs):
+        if failing.model.name == "lr":
+            raise error
+
+    monkeypatch.setattr(defaults, "CANDIDATES", ("fmfm", "lr"))
+    failing = keras.callbacks.LambdaCallback(on_train_batch_end=fail_in_the_second)
+    options = {"model": "auto", "epochs": 1, "callbacks": [failing], "verbose": False}
+    if isinstance(error, MemoryError):
+        reason = fk.settings_of(fk.train(TRAIN[:1000], "click", **options))["reason"]
+        assert reason == "Chose fmfm. lr could not be trained: too large"
+        return
+    with pytest.raises(type(error)) as caught:
+        fk.train(TRAIN[:1000], "click", **options)
+    assert caught.value.model.name == "fmfm"
 
 
 def test_a_spent_budget_still_gives_a_model():

@@ -1,6 +1,5 @@
-"""`model="auto"`: trains a few candidates on the same rows, and keeps the best one or a blend."""
+"""`model="auto"`: trains a few candidates on the same rows, and averages those that help."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +16,9 @@ from fmfm_keras.training.recentring import recentre
 from fmfm_keras.training.reporting import say
 from fmfm_keras.training.running import Trained
 from fmfm_keras.training.validation import Monitor, Validation, mean_quality
+
+_FOLDS = 8
+_FEWEST_A_FOLD = 10  # examples of the rarer class
 
 type TrainOne = Callable[[Arguments], tuple[Trained, PreparedData]]
 
@@ -41,6 +43,7 @@ class _StopLoser(keras.callbacks.Callback):
 class _Candidate:
     trained: Trained
     scored: Scored
+    validation: Validation
     was_stopped: bool
 
     @property
@@ -51,29 +54,33 @@ class _Candidate:
 def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Trained, PreparedData]:
     """`train_one` trains the builder that its arguments name."""
     candidates: list[_Candidate] = []
+    notes = []
     for name in defaults.CANDIDATES:
         if candidates and arguments.is_out_of_time():
-            break
-        labels = Monitor.of(arguments.monitor, arguments.labels).labels
-        leader = max(
-            (mean_quality(_validated([each], arguments).measures, labels) for each in candidates), default=-np.inf
-        )
-        stopper = _StopLoser(leader, labels)
-        if arguments.verbose:
-            say(f"Trying {name}.")
-        callbacks = [*arguments.callbacks, stopper]
-        trained, data = train_one(replace(arguments, model=name, callbacks=callbacks))
-        scored = Scored.of(trained.model, data.validation.chunks(), on_kernels=trained.is_on_kernels)
-        candidates.append(_Candidate(trained, scored.pooled(data.validation.team), stopper.has_stopped))
-    members, reason = _chosen(candidates, arguments)
+            notes.append(f"No time was left for {name}.")
+            continue
+        try:
+            candidate, data = _tried(name, candidates, arguments, train_one)
+            candidates.append(candidate)
+        except BaseException as error:
+            if not candidates:
+                raise
+            if not isinstance(error, ValueError | MemoryError | FloatingPointError):
+                error.model = max(candidates, key=lambda each: each.validation.score).trained.model  # type: ignore[attr-defined]
+                error.add_note("The best candidate that had finished is this error's .model.")
+                raise
+            notes.append(f"{name} could not be trained: {error}")
+    members = _needed(candidates, arguments)
     chosen = members[0].trained
     record = holder_of(chosen.model).record
     assert record is not None
+    tried = [_report(each.name, each.validation, each.was_stopped) for each in candidates]
     if len(members) > 1:
         with arguments.scope():
             chosen = replace(chosen, model=blend([each.trained.model for each in members]))
         recentre(chosen.model, [data.training], arguments.kept_rate, chosen.is_on_kernels)
-    tried = [_report([each], arguments) for each in candidates] + [_report(members, arguments)] * (len(members) > 1)
+        tried.append(_report(_name(members), _validated(members, arguments), was_stopped=False))
+    reason = " ".join([f"Chose {_name(members)}.", *_why_left_out(candidates, members), *notes])
     holder_of(chosen.model).record = replace(record, settings=record.settings | {"tried": tried, "reason": reason})
     if arguments.verbose:
         for row in tried:
@@ -84,27 +91,56 @@ def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Train
     return chosen, data
 
 
-def _chosen(candidates: Sequence[_Candidate], arguments: Arguments) -> tuple[Sequence[_Candidate], str]:
-    """Each choice must clearly beat the simpler ones: the first candidate, another, then ever larger blends."""
-
-    def score(members: Sequence[_Candidate]) -> float:
-        return _validated(members, arguments).score
-
-    chosen: Sequence[_Candidate] = candidates[:1]
-    reason = f"Chose {chosen[0].name}, the simplest, since nothing was clearly better in validation."
-    for size in range(1, len(candidates) + 1):
-        best = max(itertools.combinations(candidates, size), key=score)
-        if (gain := score(best) - score(chosen)) >= defaults.CLEAR_GAIN:
-            reason = f"Chose {_name(best)}: its validation score is {gain:.4f} better than that of {_name(chosen)}."
-            chosen = best
-    if untried := defaults.CANDIDATES[len(candidates) :]:
-        reason += f" No time was left for {', '.join(untried)}."
-    return chosen, reason
+def _tried(
+    name: str, earlier: Sequence[_Candidate], arguments: Arguments, train_one: TrainOne
+) -> tuple[_Candidate, PreparedData]:
+    labels = Monitor.of(arguments.monitor, arguments.labels).labels
+    leader = max((mean_quality(each.validation.measures, labels) for each in earlier), default=-np.inf)
+    stopper = _StopLoser(leader, labels)
+    if arguments.verbose:
+        say(f"Trying {name}.")
+    trained, data = train_one(replace(arguments, model=name, callbacks=[*arguments.callbacks, stopper]))
+    scored = Scored.of(trained.model, data.validation.chunks(), on_kernels=trained.is_on_kernels)
+    scored = scored.pooled(data.validation.team)
+    validation = Validation.of(scored, data.encoder, arguments.monitor, arguments.valid_kept_rate)
+    return _Candidate(trained, scored, validation, stopper.has_stopped), data
 
 
-def _validated(members: Sequence[_Candidate], arguments: Arguments) -> Validation:
+def _needed(candidates: Sequence[_Candidate], arguments: Arguments) -> list[_Candidate]:
+    """All are averaged, but for those that validation shows to add next to nothing.
+
+    On a few hundred clicks, validation cannot tell which candidate is best, and their mean is better than its pick.
+    """
+    members = list(candidates)
+    while len(members) > 1:
+        rests = ([other for other in members if other is not each] for each in members)
+        most_losses = [(_most_loss(rest, members, arguments), rest) for rest in rests]
+        loss, rest = min(most_losses, key=lambda found: found[0])
+        if not loss < defaults.CLEAR_GAIN:
+            break
+        members = rest
+    return members
+
+
+def _most_loss(rest: Sequence[_Candidate], members: Sequence[_Candidate], arguments: Arguments) -> float:
+    """How much worse `rest` may be than `members`: the mean over folds of the validation rows, plus its error."""
+    scored = members[0].scored
+    if min(map(scored.examples_of_rarer_class, scored.schema.labels)) < _FEWEST_A_FOLD * _FOLDS:
+        return np.inf
+    folds = np.array_split(np.random.default_rng(0).permutation(len(scored.weights)), _FOLDS)
+    losses = [_validated(members, arguments, rows).score - _validated(rest, arguments, rows).score for rows in folds]
+    return float(np.nan_to_num(np.mean(losses) + np.std(losses, ddof=1) / _FOLDS**0.5, nan=np.inf))
+
+
+def _why_left_out(candidates: Sequence[_Candidate], members: Sequence[_Candidate]) -> list[str]:
+    names = [each.name for each in candidates if each.name not in [member.name for member in members]]
+    return [f"Validation shows that {' and '.join(names)} would add next to nothing."] if names else []
+
+
+def _validated(members: Sequence[_Candidate], arguments: Arguments, rows: np.ndarray | None = None) -> Validation:
     """Of the mean of their logits."""
-    first, logits = members[0].scored, [each.scored.logits() for each in members]
+    scored = [each.scored if rows is None else each.scored.take(rows) for each in members]
+    first, logits = scored[0], [each.logits() for each in scored]
     predictions = {}
     for label in first.schema.targets:
         mean = np.mean([own[label.name] for own in logits], axis=0)
@@ -117,6 +153,5 @@ def _name(members: Sequence[_Candidate]) -> str:
     return " + ".join(each.name for each in members)
 
 
-def _report(members: Sequence[_Candidate], arguments: Arguments) -> dict[str, object]:
-    was_stopped = len(members) == 1 and members[0].was_stopped
-    return {"model": _name(members), **_validated(members, arguments).measures, "stopped": was_stopped}
+def _report(name: str, validation: Validation, was_stopped: bool) -> dict[str, object]:
+    return {"model": name, **validation.measures, "stopped": was_stopped}
