@@ -8,6 +8,7 @@ import pytest
 
 import fmfm_keras as fk
 from fmfm_keras.features import holder_of
+from fmfm_keras.serving.learned_rows import refuse_learned_rows
 from fmfm_keras.training import learned, preparing
 from fmfm_keras.training.selection import Progress, Selection
 from fmfm_keras.training.settings import Rules
@@ -174,14 +175,14 @@ def test_the_gate_refuses_learned_rows_in_any_order_and_takes_fresh_ones_that_eq
     model = fk.train(days[1], warm_start=model, epochs=1, verbose=False)
     for rows in (days[0], days[1].sample(frac=0.1, random_state=0), pd.concat([days[2], days[1][:300]])):
         with pytest.raises(fk.DataError, match="has trained on rows of the DataFrame"):
-            learned.refuse_learned_rows(model, rows)
-    learned.refuse_learned_rows(model, days[2])
+            refuse_learned_rows(model, rows)
+    refuse_learned_rows(model, days[2])
     for users, items in ((3, 2), (30, 20), (90, 60)):
         rows, fresh = (user_item_log(4000, seed, users, items) for seed in (0, 1))
         model = fk.train(rows, "click", model="lr", epochs=1, verbose=False)
-        learned.refuse_learned_rows(model, fresh)
+        refuse_learned_rows(model, fresh)
         with pytest.raises(fk.DataError, match="has trained on"):
-            learned.refuse_learned_rows(model, rows)
+            refuse_learned_rows(model, rows)
 
 
 @pytest.mark.parametrize("rows", [frame(2000), user_item_log(2000, 0, 9, 9)])

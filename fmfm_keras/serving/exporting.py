@@ -18,13 +18,13 @@ from fmfm_keras.scoring.drift import save_drift_reference
 from fmfm_keras.scoring.exports import INPUTS_FILE, SCHEMA_FILE, version_folder
 from fmfm_keras.serving.checking import Trial, check_export
 from fmfm_keras.serving.gate import Gate
+from fmfm_keras.serving.learned_rows import refuse_learned_rows
 from fmfm_keras.serving.scoring import Scoring
 from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, safe_names, signatures_of
 from fmfm_keras.serving.tables import QUANTIZATIONS
 from fmfm_keras.serving.versions import check_base_folder, publish
 from fmfm_keras.serving.warmup import write_warmup
 from fmfm_keras.sources import Source
-from fmfm_keras.training.learned import refuse_learned_rows
 
 
 def export(

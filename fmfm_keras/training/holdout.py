@@ -57,21 +57,17 @@ class Split:
     def training(self) -> Iterator[Batch]:
         if not self.rule.held_share and self.rule.negative_rate == 1:
             return iter(self.rows)
-        return _filled(self._part(batch, 1 - held, kept) for batch, held, kept, _ in self.decisions())
+        return self._parts((batch, 1 - held, kept) for batch, held, kept, _ in self.decisions())
 
-    def held_out(self) -> Iterator[Batch]:
-        return _filled(self._part(batch, held, True) for batch, held, _, _ in self.decisions())
-
-    def learned_last(self) -> Iterator[Batch]:
-        """The held-out rows, down-sampled as the training rows are."""
-        return _filled(self._part(batch, held, kept) for batch, held, kept, _ in self.decisions())
+    def held_out(self, is_down_sampled: bool = False) -> Iterator[Batch]:
+        """`is_down_sampled` drops negative rows as the training rows do."""
+        return self._parts((batch, held, kept | (not is_down_sampled)) for batch, held, kept, _ in self.decisions())
 
     def stored_rule(self) -> dict[str, Any]:
         return asdict(self.rule)
 
-    @property
-    def learns_held_out(self) -> bool:
-        return self.rule.learns_held_out
+    def with_rule(self, **changes: Any) -> Split:
+        return replace(self, rule=replace(self.rule, **changes))
 
     @functools.cached_property
     def learned_share(self) -> float:
@@ -122,17 +118,13 @@ class Split:
                 np.isin(hashes, self.frequent_examples), drawn, positions < int(rule.held_share * POSITIONS)
             )
         if rule.avoids_seen:
-            held[(positions >= self.sure_below) | np.isin(positions, self.seen.positions)] = 0
+            is_unsure = (positions >= self.seen.complete_below) & (self.learned_share >= learned.OVERLAP)
+            held[is_unsure | np.isin(positions, self.seen.positions)] = 0
         return held
 
     @functools.cached_property
     def frequent_examples(self) -> np.ndarray:
         return self.repeats.frequent_examples(self.rule.count_unit)
-
-    @functools.cached_property
-    def sure_below(self) -> int:
-        """Below this position, an example that is not in the sample of the learned ones is new."""
-        return POSITIONS if self.learned_share < learned.OVERLAP else self.seen.complete_below
 
     @property
     def _learned_until(self) -> float | None:
@@ -142,14 +134,12 @@ class Split:
     def _labels_of(self, batch: Batch) -> np.ndarray:
         return batch.table[self.schema.labels[0]].to_numpy()
 
-    def _part(self, batch: Batch, shares: np.ndarray, is_kept: np.ndarray | bool) -> Batch:
-        """So large a share of each row."""
-        if self.rule.count_unit is not None:
-            name = self.schema.weight
-            weights = pa.array((batch.table[name].to_numpy() * shares).astype(np.float32))
-            batch = replace(batch, table=batch.table.set_column(batch.table.column_names.index(name), name, weights))
-        return batch.filter((shares > 0) & is_kept)
-
-
-def _filled(batches: Iterator[Batch]) -> Iterator[Batch]:
-    return (batch for batch in batches if len(batch))
+    def _parts(self, decisions: Iterator[tuple[Batch, np.ndarray, np.ndarray]]) -> Iterator[Batch]:
+        """From each batch, the share of each row to take, and whether it survives sampling."""
+        for batch, shares, is_kept in decisions:
+            if self.rule.count_unit is not None:
+                table, name = batch.table, self.schema.weight
+                weights = pa.array((table[name].to_numpy() * shares).astype(np.float32))
+                batch = replace(batch, table=table.set_column(table.column_names.index(name), name, weights))
+            if len(part := batch.filter((shares > 0) & is_kept)):
+                yield part

@@ -1,24 +1,18 @@
 """Which examples a model has learned, so that neither a later run nor the gate judges it by them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
-import keras
 import numpy as np
 
-from fmfm_keras import sources
-from fmfm_keras.errors import DataError
-from fmfm_keras.features import Field, Schema, encoder_of, holder_of
-from fmfm_keras.features.examples import example_hashes, hashes_of_numbers, mixed
+from fmfm_keras.features import Field, Schema
+from fmfm_keras.features.examples import hashes_of_numbers, mixed
 from fmfm_keras.features.record import SeenRows
-from fmfm_keras.sources import Source
 from fmfm_keras.team import Team
 
 _REMEMBERED_EXAMPLES = 50_000
 _REMEMBERED_SOURCES = 100
 OVERLAP = 0.01  # of the rows; with fewer that were trained on before, the data counts as new
-_FEWEST_MATCHES = 5
-_AGREEING = 0.8  # of the matches. Fresh rows of a known example have another label more often.
 
 
 def key_fields(seen: SeenRows | None, schema: Schema) -> list[Field]:
@@ -60,7 +54,7 @@ def with_examples(
 ) -> SeenRows:
     """`seen`, after a run on these hashes and labels."""
     for hashes, labels in examples:
-        seen = _with_positions(seen, positions_of(seen, hashes), _label_bits(labels))
+        seen = _with_positions(seen, positions_of(seen, hashes), label_bits(labels))
     seen = replace(seen, complete_below=min(team.values(seen.complete_below)))
     seen = _with_positions(seen, team.joined(seen.positions), team.joined(seen.labels))
     return replace(seen, sources=tuple(dict.fromkeys((*seen.sources, digest)))[-_REMEMBERED_SOURCES:])
@@ -77,37 +71,7 @@ def _with_positions(seen: SeenRows, positions: np.ndarray, labels: np.ndarray) -
     return replace(seen, positions=distinct[kept].astype(np.uint32), labels=bits[kept], complete_below=bound)
 
 
-def _label_bits(labels: np.ndarray) -> np.ndarray:
+def label_bits(labels: np.ndarray) -> np.ndarray:
     """The first bit for 0, the second for 1, and one of the other six for any other value."""
     places = np.select([labels == 0, labels == 1], [0, 1], 2 + (hashes_of_numbers(labels) % np.uint64(6)).astype(int))
     return (1 << places).astype(np.uint8)
-
-
-def refuse_learned_rows(model: keras.Model, source: Source) -> None:
-    """Raise if `source` is the data of one of the model's runs, or clearly holds some of its rows."""
-    encoder, record = encoder_of(model), holder_of(model).record
-    if not (record and record.seen and (key := key_fields(record.seen, encoder.schema))):
-        return
-    label = encoder.schema.labels[0]
-    examples = [(example_hashes(key, batch.table), batch.table[label].to_numpy()) for batch in encoder.read(source)]
-    if digest_of(examples) in record.seen.sources or (
-        examples and not record.settings["split"]["by_row"] and _repeats_labels(record.seen, examples)
-    ):
-        raise DataError(
-            f"The model has trained on rows of {sources.name_of(source)}, so they would flatter it. "
-            "Nothing was published. Give the gate later rows, which are not in the training data."
-        )
-
-
-def _repeats_labels(seen: SeenRows, examples: Sequence[tuple[np.ndarray, np.ndarray]]) -> bool:
-    """Whether known examples come with the very labels that they had, which fresh rows of them would not.
-
-    The most common label would agree by chance, so it is left out.
-    """
-    positions = np.concatenate([positions_of(seen, hashes) for hashes, _ in examples])
-    bits = np.concatenate([_label_bits(labels) for _, labels in examples])
-    is_telling = (positions < seen.complete_below) & (bits != np.bincount(bits).argmax())
-    is_known = is_telling & np.isin(positions, seen.positions)
-    earlier = seen.labels[np.searchsorted(seen.positions, positions[is_known])]
-    agreeing, with_one_label = np.sum(earlier == bits[is_known]), np.sum(np.bitwise_count(earlier) == 1)
-    return bool(agreeing >= max(_FEWEST_MATCHES, OVERLAP * is_telling.sum(), _AGREEING * with_one_label))

@@ -90,7 +90,9 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
         warn_of_drift(earlier, rows, [field for field in earlier.schema.fields if field in schema.fields])
     if encoder is None:
         max_absent = defaults.MAX_ABSENT if arguments.max_absent is None else arguments.max_absent
-        learned_from = itertools.chain(split.training(), split.learned_last() if split.learns_held_out else ())
+        learned_from = itertools.chain(
+            split.training(), split.held_out(is_down_sampled=True) if split.rule.learns_held_out else ()
+        )
         schema = with_count_fields(schema, split, arguments)
         trains = arguments.epochs != 0
         encoder = FieldEncoder.fit_batches(schema, learned_from, earlier, max_absent, conventions, team, trains)
@@ -101,7 +103,11 @@ def prepare(arguments: Arguments, resumed: Preparation) -> PreparedData:
         warn_of_drift(encoder, valid)
     training = RowStore(encoder, split.training(), arguments.seed, team=team)
     held = RowStore(encoder, validation(), seed=None, team=team)
-    last = RowStore(encoder, split.learned_last(), arguments.seed, team=team) if split.learns_held_out else None
+    last = (
+        RowStore(encoder, split.held_out(is_down_sampled=True), arguments.seed, team=team)
+        if split.rule.learns_held_out
+        else None
+    )
     return PreparedData(
         encoder, training, held, last, split.learned_share, split.stored_rule(), split.seen_after_training()
     )

@@ -5,7 +5,6 @@ is. Rows that repeat by nature, as they do where there are few distinct ones, ea
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -21,31 +20,6 @@ _FEW_EXAMPLES = 1_000
 _MANY_REPEATS = 8
 _LARGE_SHARE = 0.01
 _SINGLE_SHARE = 0.3  # of the rows; where so many are the only one of their example, repeats hardly matter
-
-
-@dataclass(frozen=True)
-class _Tally:
-    """Distinct examples, each with its size and the size of its clicks, in rows or in weights."""
-
-    hashes: np.ndarray
-    sizes: np.ndarray
-    clicks: np.ndarray
-
-    @classmethod
-    def of(cls, hashes: np.ndarray, sizes: np.ndarray, clicks: np.ndarray) -> _Tally:
-        distinct, places = np.unique(hashes, return_inverse=True)
-        return cls(distinct, *(np.bincount(places, part, len(distinct)) for part in (sizes, clicks)))
-
-    @classmethod
-    def joined(cls, tallies: Iterable[_Tally], team: Team) -> _Tally:
-        """Of all workers."""
-        nothing = (np.zeros(0, np.uint64), np.zeros(0), np.zeros(0))
-        columns = zip(nothing, *((part.hashes, part.sizes, part.clicks) for part in tallies))
-        return cls.of(*(team.joined(np.concatenate(column)) for column in columns))
-
-    @property
-    def has_both_labels(self) -> np.ndarray:
-        return (self.clicks > 0) & (self.clicks < self.sizes)
 
 
 class Repeats:
@@ -74,8 +48,8 @@ class Repeats:
         return (hashes for hashes, _, _ in self.columns())
 
     def are_natural(self, count_unit: float | None) -> bool:
-        tally = self._tally(count_unit, whole_examples=True)
-        sizes, both = tally.sizes, tally.has_both_labels.sum()
+        _, sizes, clicks = self._tally(count_unit, whole_examples=True)
+        both = np.sum((clicks > 0) & (clicks < sizes))
         if not sizes.sum():  # so few examples that the sample has none
             return True
         if np.sum(sizes == 1) >= _SINGLE_SHARE * sizes.sum():
@@ -83,7 +57,7 @@ class Repeats:
         if len(sizes) * self._step < _FEW_EXAMPLES and np.median(sizes) > _MANY_REPEATS / 2:
             return count_unit is None or both >= 0.1 * len(sizes)  # else the weights need not be counts
         # With a label of its own for each row, so many examples would have both labels, or a few less.
-        rate = tally.clicks.sum() / sizes.sum()
+        rate = clicks.sum() / sizes.sum()
         expected = np.sum((1 - rate**sizes - (1 - rate) ** sizes)[sizes > 1])
         # Where examples have few rows, copies among them do the most harm, so less doubt is borne.
         least = 0.75 if np.sum(sizes == 1) >= 0.1 * sizes.sum() else 0.5
@@ -91,37 +65,35 @@ class Repeats:
 
     def frequent_examples(self, count_unit: float | None) -> np.ndarray:
         """The hashes of examples that clearly repeat by nature, or are too much of the data to hold out whole."""
-        tally = self._tally(count_unit, whole_examples=False)
-        is_large = tally.sizes > _LARGE_SHARE * tally.sizes.sum()
-        if count_unit is not None and not tally.has_both_labels.any():  # then the weights are no counts
+        hashes, sizes, clicks = self._tally(count_unit, whole_examples=False)
+        has_both_labels = (clicks > 0) & (clicks < sizes)
+        if count_unit is not None and not has_both_labels.any():  # then the weights are no counts
             return self.frequent_examples(None)
-        return tally.hashes[(tally.sizes > _MANY_REPEATS) & (tally.has_both_labels | is_large)]
+        return hashes[(sizes > _MANY_REPEATS) & (has_both_labels | (sizes > _LARGE_SHARE * sizes.sum()))]
 
     def columns(self) -> Iterator[list[np.ndarray]]:
         """For each batch: the hashes, the clicks and the weights."""
         return ([column.to_numpy() for column in table.columns] for table in self._spool)
 
-    def _tally(self, count_unit: float | None, whole_examples: bool) -> _Tally:
-        """Of about a million rows: all rows of some examples, or else some rows of all examples."""
-        parts, first = [], 0
-        for hashes, clicks, weights in self.columns():
-            numbers = hashes if whole_examples else np.arange(first, first + len(hashes), dtype=np.uint64)
-            kept, first = numbers % np.uint64(self._step) == 0, first + len(hashes)
-            sizes = np.ones(kept.sum()) if count_unit is None else np.rint(weights[kept] / count_unit)
-            parts.append(_Tally.of(hashes[kept], sizes, sizes * clicks[kept]))
-        return _Tally.joined(parts, self.team)
+    def _sample(self, whole_examples: bool) -> list[np.ndarray]:
+        """About a million rows of all workers: all rows of some examples, or else some rows of all examples."""
+        parts, first = [[np.zeros(0, np.uint64), np.zeros(0, np.float32), np.zeros(0, np.float32)]], 0
+        for columns in self.columns():
+            numbers = columns[0] if whole_examples else np.arange(first, first + len(columns[0]), dtype=np.uint64)
+            parts.append([column[numbers % np.uint64(self._step) == 0] for column in columns])
+            first += len(numbers)
+        return [self.team.joined(np.concatenate(column)) for column in zip(*parts)]
+
+    def _tally(self, count_unit: float | None, whole_examples: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sample's distinct examples, each with its rows and its clicks. A counted row stands for so many."""
+        hashes, clicks, weights = self._sample(whole_examples)
+        sizes = np.ones(len(hashes)) if count_unit is None else np.rint(weights / count_unit)
+        distinct, places = np.unique(hashes, return_inverse=True)
+        return distinct, np.bincount(places, sizes), np.bincount(places, sizes * clicks)
 
     def _count_unit(self) -> float | None:
         """Counts are whole numbers, or multiples of the smallest weight, and do not follow from the label."""
-        by_batch = (float(weights[weights > 0].min(initial=np.inf)) for _, _, weights in self.columns())
-        smallest = min(self.team.values(min(by_batch, default=np.inf)))
-        by_label: list[set[float]] = [set(), set()]
-        for _, clicks, weights in self.columns():
-            for label, found in enumerate(by_label):
-                found.update(np.unique(weights[clicks == label])[:2].tolist())
-        if max(len(set(self.team.joined(np.array(sorted(found)[:2], float)))) for found in by_label) < 2:
-            return None
-        unit = min(smallest, 1.0)
-        counts = (weights / unit for _, _, weights in self.columns())
-        are_whole = all(np.allclose(part, np.rint(part), rtol=1e-6, atol=1e-3) for part in counts)
-        return unit if all(self.team.values(are_whole)) else None
+        _, clicks, weights = self._sample(whole_examples=False)
+        unit = float(weights[weights > 0].min(initial=1))
+        are_whole = np.allclose(weights / unit, np.rint(weights / unit), rtol=1e-6, atol=1e-3)
+        return unit if are_whole and any(len(np.unique(weights[clicks == label])) > 1 for label in (0, 1)) else None

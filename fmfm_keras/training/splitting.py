@@ -1,9 +1,5 @@
 """Chooses how a run divides its rows."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from typing import Any
-
 from fmfm_keras import defaults
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import Schema
@@ -17,7 +13,6 @@ from fmfm_keras.training.learned import key_fields
 from fmfm_keras.training.repeats import Repeats
 from fmfm_keras.training.time_split import Moments
 
-_WIDER = (1, 2, 4)  # times the usual share, where that holds no click or too few new rows
 _FEWEST_NEW_ROWS = 2_000  # to validate on, or a tenth of the usual number if that is less
 
 
@@ -32,55 +27,32 @@ def split_by(rule: SplitRule, arguments: Arguments, rows: Stored, schema: Schema
 
 def chosen_split(arguments: Arguments, rows: Stored, schema: Schema) -> Split:
     """A model that has trained before validates only on rows that are new to it, and on none if too few are."""
-    team, record = arguments.team, arguments.earlier_record
-    rule = SplitRule(arguments.seed, 0.0, arguments.negative_rate, by_row=False, time=arguments.time_column)
+    team, record, has_trained = arguments.team, arguments.earlier_record, arguments.has_trained
+    rule = SplitRule(arguments.seed, 0.0, arguments.negative_rate, False, None, has_trained, arguments.time_column)
     split = split_by(rule, arguments, rows, schema)
     natural = [unit for unit in dict.fromkeys([split.repeats.count_unit, None]) if split.repeats.are_natural(unit)]
-    unsplit = replace(split, rule=replace(rule, by_row=bool(natural), avoids_seen=arguments.has_trained))
-    has_trained = arguments.has_trained
+    unsplit = split.with_rule(by_row=bool(natural))
     if arguments.valid is not None or (has_trained and not split.seen.sources):  # it is unknown on which rows
         return unsplit
 
+    count_unit = None if rule.time else natural[0] if natural else split.repeats.count_unit
+    split = unsplit.with_rule(count_unit=count_unit, learns_held_out=bool(rule.time or arguments.warm_start))
+    earlier = record.settings.get("split", {}) if record and not rule.time else {}
+    if split.seen.sources == (split.digest,) and earlier.get("held_share") and earlier.get("learns_held_out") is False:
+        return split.with_rule(seed=earlier["seed"], held_share=earlier["held_share"], avoids_seen=False)  # as then
+
     all_rows = team.total(rows.rows)
     share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / all_rows)
-    if rule.time:
-        return _by_time(unsplit, share, has_trained) or unsplit
-    rule = replace(unsplit.rule, count_unit=natural[0] if natural else split.repeats.count_unit)
-    rule = replace(rule, learns_held_out=arguments.warm_start is not None)
-    if record and split.seen.sources == (split.digest,) and _kept_rows_out(record.settings["split"]):
-        earlier = {name: record.settings["split"][name] for name in ("seed", "held_share")}
-        return replace(split, rule=replace(rule, **earlier, avoids_seen=False))  # the same rows as then
-    candidates = [replace(split, rule=replace(rule, held_share=times * share)) for times in _WIDER]
-    fewest = min(_FEWEST_NEW_ROWS, share * all_rows / 10) if has_trained else 0
-    for candidate in candidates:
-        if _has_both_classes(candidate) and (not fewest or team.total(sum(map(len, candidate.held_out()))) >= fewest):
+    fewest_rows = min(_FEWEST_NEW_ROWS, share * all_rows / 10) if has_trained else 0
+    for held_share in (share, 2 * share, 4 * share):  # where the usual share holds no click or too few new rows
+        held_from = split.moments.start_of_latest(held_share) if split.moments else 0.0
+        candidate = split.with_rule(held_share=held_share, held_from=held_from)
+        is_lacking = any(lacking_values(schema, part, team) for part in (candidate.held_out(), candidate.training()))
+        if not is_lacking and (not fewest_rows or team.total(sum(map(len, candidate.held_out()))) >= fewest_rows):
             return candidate
-    return unsplit if has_trained else candidates[0]
-
-
-def _kept_rows_out(earlier: Mapping[str, Any]) -> bool:
-    """Whether the earlier run held rows out and never learned them."""
-    return earlier["held_share"] > 0 and not earlier.get("learns_held_out", True)
-
-
-def _by_time(split: Split, share: float, has_trained: bool) -> Split | None:
-    for candidate in _latest_shares(split, share):
-        if _has_both_classes(candidate) and not lacking_values(split.schema, candidate.training(), split.repeats.team):
-            return candidate
-    if has_trained:
-        return None
-    raise DataError(
-        f'"{split.rule.time}" marks off no latest rows to validate on: they must be at most half of all, and hold both '
-        "clicks and other rows. Name a finer column, or leave out time=."
-    )
-
-
-def _latest_shares(split: Split, share: float) -> Iterator[Split]:
-    assert split.moments is not None
-    for times in _WIDER:
-        if (held_from := split.moments.start_of_latest(times * share)) is not None:
-            yield replace(split, rule=replace(split.rule, held_share=share, held_from=held_from, learns_held_out=True))
-
-
-def _has_both_classes(split: Split) -> bool:
-    return lacking_values(split.schema, split.held_out(), split.repeats.team) is None
+    if rule.time and not has_trained:
+        raise DataError(
+            f'"{rule.time}" marks off no latest rows to validate on: they must be at most half of all, and hold both '
+            "clicks and other rows. Name a finer column, or leave out time=."
+        )
+    return unsplit if has_trained else split.with_rule(held_share=share)

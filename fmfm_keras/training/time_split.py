@@ -33,18 +33,18 @@ class Moments:
 
     @property
     def last(self) -> float:
-        by_batch = (float(np.fmax.reduce(self[number], initial=-np.inf)) for number in range(len(self._spool)))
+        by_batch = (float(np.fmax.reduce(table[0].to_numpy(), initial=-np.inf)) for table in self._spool)
         return max(self._team.values(max(by_batch, default=-np.inf)))
 
-    def start_of_latest(self, share: float) -> float | None:
-        """The moment from which on about `share` of the rows lie. None if the rows have too few distinct moments."""
+    def start_of_latest(self, share: float) -> float:
+        """The moment from which on about `share` of the rows lie. Infinity if there are too few distinct moments."""
         step = -(-self._team.total(sum(self._spool.lengths)) // _SAMPLE_ROWS)
-        own = [self[number][::step] for number in range(len(self._spool))]
+        own = [table[0].to_numpy()[::step] for table in self._spool]
         sample = self._team.joined(np.concatenate([np.zeros(0), *own]))
         moments, counts = np.unique(sample[~np.isnan(sample)], return_counts=True)
         shares_from = np.cumsum(counts[::-1])[::-1] / len(sample)
         fitting = np.flatnonzero((shares_from >= share / 2) & (shares_from <= _MOST_LATEST))
-        return float(moments[fitting[np.argmin(np.abs(shares_from[fitting] - share))]]) if len(fitting) else None
+        return float(moments[fitting[np.argmin(np.abs(shares_from[fitting] - share))]]) if len(fitting) else np.inf
 
 
 def _date_format(rows: Stored, name: str, team: Team) -> str | None:
