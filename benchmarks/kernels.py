@@ -27,7 +27,7 @@ print(json.dumps(clock.ends[0] - start))
 
 
 def on_plain_ops():
-    return mock.patch("fmfm_keras.training.choosing_steps._tables_to_train_in_kernels", return_value=[])
+    return mock.patch("fmfm_keras.training.steps.choosing._tables_to_train_in_kernels", return_value=[])
 
 
 def cases():

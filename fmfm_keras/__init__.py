@@ -3,7 +3,7 @@
 from fmfm_keras.launch import is_starting_as_a_command
 
 if not is_starting_as_a_command():
-    from fmfm_keras import extend, layers, models
+    from fmfm_keras import callbacks, extend, layers, metrics, models, optimizers
     from fmfm_keras.analysis import Explanation, explain, importance, plots
     from fmfm_keras.compress import shrink, shrink_sweep
     from fmfm_keras.data import dataset, synthetic_log, synthetic_shop
@@ -26,7 +26,6 @@ if not is_starting_as_a_command():
     from fmfm_keras.scoring import compare, evaluate, predict
     from fmfm_keras.serving import export, recommend
     from fmfm_keras.sources import Files, join
-    from fmfm_keras.training import callbacks, metrics, optimizers
     from fmfm_keras.training.settings import settings_of
     from fmfm_keras.training.train import train
 

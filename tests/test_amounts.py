@@ -6,7 +6,7 @@ import pytest
 import fmfm_keras as fk
 from fmfm_keras.data import encoded
 from fmfm_keras.data.store import RowStore
-from fmfm_keras.training.neighbours import NeighbourMoves
+from fmfm_keras.training.bucket_jitter import BucketJitter
 from tests.support import ids_of
 
 ROWS = 20_000
@@ -93,9 +93,7 @@ def test_moves_go_one_bucket_keep_the_counts_and_spare_the_rest():
     rows = {"job": random.choice(list("abcd"), ROWS), "x": x, "y": random.integers(2, size=ROWS)}
     encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("job"), fk.Numeric("x")], "y"), rows)
     (table,) = RowStore(encoder, encoder.read(rows), None).chunks()
-    before, after = (
-        encoded.matrix_of(t["ids"], "int32") for t in (table, NeighbourMoves(encoder, 0).applied(table, 0))
-    )
+    before, after = (encoded.matrix_of(t["ids"], "int32") for t in (table, BucketJitter(encoder, 0).applied(table, 0)))
     steps = after - before
     assert not steps[:, 0].any()
     assert not steps[np.isnan(x), 1].any()

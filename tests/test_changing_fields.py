@@ -150,7 +150,7 @@ def test_embeddings_are_the_rows_that_the_model_looks_up(narrow):
 @pytest.mark.parametrize(("name", "on_kernels"), [("fmfm", True), ("fm", False)])
 def test_frozen_vectors_stay_and_serve_items_that_training_never_saw(name, on_kernels, monkeypatch):
     if not on_kernels:
-        monkeypatch.setattr("fmfm_keras.training.choosing_steps.tables_for_kernels", lambda model: [])
+        monkeypatch.setattr("fmfm_keras.training.steps.choosing.tables_for_kernels", lambda model: [])
     train, (test, truth) = planted.new_items(20_000, 0, size=8)[0], planted.new_items(5000, 1, size=8)
     both = pa.concat_tables([train, test]).to_pandas().drop_duplicates("item")
     given = {"token": both["item"].tolist(), "vector": np.stack(both["vector"]) - 3}

@@ -12,7 +12,8 @@ import pytest
 import fmfm_keras as fk
 from fmfm_keras.kernels import memory, threads
 from fmfm_keras.kernels.items import Items
-from fmfm_keras.training import choosing_steps, parking, running
+from fmfm_keras.training import snapshots, trainer
+from fmfm_keras.training.steps import choosing
 from tests.support import EVERY_KIND, every_kind, randomized
 
 ROWS = every_kind(500) | {"weight": np.random.default_rng(0).uniform(0, 3, 500)}
@@ -30,11 +31,11 @@ def steppers(monkeypatch):
     names = []
 
     def noted(*arguments):
-        stepper = choosing_steps.stepper_for(*arguments)
+        stepper = choosing.stepper_for(*arguments)
         names.append(type(stepper).__name__)
         return stepper
 
-    monkeypatch.setattr(running, "stepper_for", noted)
+    monkeypatch.setattr(trainer, "stepper_for", noted)
     return names
 
 
@@ -50,7 +51,7 @@ def last_weights(model):
 def assert_same_on_both_paths(build, steppers, monkeypatch):
     start = randomized(build(), scale=0.1).get_weights()
     weights, history = last_weights(randomized(build(), scale=0.1))
-    monkeypatch.setattr(choosing_steps, "_tables_to_train_in_kernels", lambda model: [])
+    monkeypatch.setattr(choosing, "_tables_to_train_in_kernels", lambda model: [])
     plain_weights, plain_history = last_weights(randomized(build(), scale=0.1))
     assert steppers == ["KernelStepper", "PlainStepper"]
     assert max(np.abs(before - after).max() for before, after in zip(start, weights)) > 1e-3
@@ -175,7 +176,7 @@ def test_a_run_that_is_stopped_within_an_epoch_resumes_to_the_same_weights(
 def test_weights_that_wait_in_a_file_give_the_same_run(monkeypatch):
     options = {"schema": EVERY_KIND, **OPTIONS, "epochs": 4}
     in_memory = fk.train(ROWS, **options).get_weights()
-    monkeypatch.setattr(parking, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(snapshots, "_MOST_IN_MEMORY", 0)
     monkeypatch.setattr(memory, "_FEWEST_SHARED", 1)
     np.testing.assert_equal(fk.train(ROWS, **options).get_weights(), in_memory)
 

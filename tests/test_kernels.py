@@ -13,9 +13,9 @@ from fmfm_keras.kernels import threads
 from fmfm_keras.kernels.ffm import FFMRunner, ffm_structure
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.tables import TableTrainer, table_kernels
+from fmfm_keras.losses import SampledCrossentropy
 from fmfm_keras.scoring import scored, scorers
-from fmfm_keras.training.ffm_steps import FFMStepper
-from fmfm_keras.training.losses import SampledCrossentropy
+from fmfm_keras.training.steps.ffm import FFMStepper
 from tests.support import ROOT, ids_of, python, randomized
 
 ADAM = (0.01, 0.9, 0.99, 1e-7)

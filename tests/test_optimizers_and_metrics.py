@@ -5,8 +5,8 @@ import tensorflow as tf
 from sklearn import metrics
 
 import fmfm_keras as fk
+from fmfm_keras.losses import SampledCrossentropy
 from fmfm_keras.scoring import measures as scores
-from fmfm_keras.training.losses import SampledCrossentropy
 
 
 @pytest.mark.parametrize("mode", ["eager", "graph", "xla"])

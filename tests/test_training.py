@@ -10,7 +10,7 @@ from sklearn import metrics
 import fmfm_keras as fk
 from fmfm_keras import defaults
 from fmfm_keras.layers._shared import tensorflow_only
-from fmfm_keras.training.selection import Progress, Selection
+from fmfm_keras.training.early_stopping import EarlyStopping, Progress
 from fmfm_keras.training.settings import Rules
 from tests.support import EVERY_KIND, every_kind, randomized
 
@@ -203,7 +203,7 @@ def test_training_goes_on_while_the_auc_is_level_and_the_log_loss_falls():
 
 
 def test_a_swinging_log_loss_does_not_trade_the_auc_away():
-    selection, progress = Selection([], Rules()), Progress({})
+    selection, progress = EarlyStopping([], Rules()), Progress({})
     for auc, loss in [(0.8, 0.45), (0.8001, 0.5), (0.798, 0.45), (0.7981, 0.5), (0.796, 0.45)]:
         selection.judge(auc, loss, progress)
     assert (progress.best, progress.stale_checks) == (0.8001, 3)

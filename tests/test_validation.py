@@ -7,10 +7,11 @@ import pyarrow as pa
 import pytest
 
 import fmfm_keras as fk
+from fmfm_keras.data.splits import learned
 from fmfm_keras.features import holder_of
 from fmfm_keras.serving.learned_rows import refuse_learned_rows
-from fmfm_keras.training import learned, preparing
-from fmfm_keras.training.selection import Progress, Selection
+from fmfm_keras.training import data as training_data
+from fmfm_keras.training.early_stopping import EarlyStopping, Progress
 from fmfm_keras.training.settings import Rules
 from tests.support import user_item_log
 
@@ -18,7 +19,7 @@ from tests.support import user_item_log
 @pytest.fixture
 def split_of(monkeypatch):
     """Trains one step's worth, and gives the model with its training and its held-out rows."""
-    stores, row_store = [], preparing.RowStore
+    stores, row_store = [], training_data.RowStore
 
     def noting(encoder, batches, seed, team):
         batches = list(batches)
@@ -31,7 +32,7 @@ def split_of(monkeypatch):
         options["batch_size"] = options.get("batch_size") or len(source)
         return fk.train(source, epochs=1, verbose=False, **options), *stores[:2]
 
-    monkeypatch.setattr(preparing, "RowStore", noting)
+    monkeypatch.setattr(training_data, "RowStore", noting)
     return run
 
 
@@ -194,13 +195,13 @@ def test_shrink_holds_out_the_rows_that_train_did(rows, split_of):
 
 
 def test_a_clearly_lower_log_loss_beats_a_noisy_auc_and_a_ruined_one_loses():
-    selection, progress = Selection([], Rules()), Progress({})
+    selection, progress = EarlyStopping([], Rules()), Progress({})
     kept = [selection.judge(auc, loss, progress) for auc, loss in [(0.8, 0.6), (0.79, 0.598), (0.79, 0.55), (0.9, 2.0)]]
     assert kept == [True, False, True, False]
 
 
 def test_weights_that_have_become_worse_than_a_constant_lose():
-    selection, progress = Selection([], Rules()), Progress({}, constant_loss=0.52)
+    selection, progress = EarlyStopping([], Rules()), Progress({}, constant_loss=0.52)
     assert [selection.judge(auc, loss, progress) for auc, loss in [(0.65, 0.52), (0.66, 0.68)]] == [True, False]
 
 

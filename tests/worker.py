@@ -14,7 +14,7 @@ import fmfm_keras as fk
 from fmfm_keras.sources import reader
 from fmfm_keras.team import Team
 from fmfm_keras.training.identity import digest_of_weights
-from fmfm_keras.training.steps import Stepper
+from fmfm_keras.training.steps.base import Stepper
 from tests import shop
 
 OPTIONS = {"weight": "mark", "epochs": 6, "embedding_dim": 32, "verbose": False}

@@ -7,27 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from fmfm_keras.data.splits import learned
+from fmfm_keras.data.splits.choosing import SplitOptions, split_by
+from fmfm_keras.data.splits.duplicates import Repeats
+from fmfm_keras.data.splits.split import Split, SplitRule
 from fmfm_keras.features import Schema
 from fmfm_keras.features.examples import mixed
 from fmfm_keras.features.record import POSITIONS, SeenRows
 from fmfm_keras.sources import Stored
 from fmfm_keras.sources.keys import MULTIPLIER
-from fmfm_keras.training import learned
-from fmfm_keras.training.arguments import Arguments
-from fmfm_keras.training.holdout import Split, SplitRule
-from fmfm_keras.training.repeats import Repeats
-from fmfm_keras.training.splitting import split_by
 
 _NEIGHBOURS = 8
 
 
-def split_as_then(stored_rule: Mapping[str, Any], arguments: Arguments, rows: Stored, schema: Schema) -> Split:
+def split_as_then(
+    stored_rule: Mapping[str, Any], options: SplitOptions, rows: Stored, schema: Schema, drops_a_field: bool
+) -> Split:
     rule = SplitRule(**{name: value for name, value in stored_rule.items() if name != "by_neighbours"})
     rule = replace(rule, learns_held_out=rule.time is not None)
-    record = arguments.earlier_record
-    seen = record.seen if record and record.seen and not arguments.drops_a_field else SeenRows(arguments.seed)
-    old_repeats = Repeats(schema, schema.fields[: seen.fields], rows, arguments.team)
-    today = split_by(rule, arguments, rows, schema)
+    record = options.record
+    seen = record.seen if record and record.seen and not drops_a_field else SeenRows(options.seed)
+    old_repeats = Repeats(schema, schema.fields[: seen.fields], rows, options.team)
+    today = split_by(rule, options, rows, schema)
     parts = (rows, schema, today.repeats, rule, today.seen, today.moments)
     return _OldSplit(*parts, old_rule=stored_rule, old_repeats=old_repeats, old_seen=seen)
 

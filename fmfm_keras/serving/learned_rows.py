@@ -6,12 +6,12 @@ import keras
 import numpy as np
 
 from fmfm_keras import sources
+from fmfm_keras.data.splits.learned import OVERLAP, digest_of, key_fields, label_bits, positions_of
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import encoder_of, holder_of
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Source
-from fmfm_keras.training.learned import OVERLAP, digest_of, key_fields, label_bits, positions_of
 
 _FEWEST_MATCHES = 5
 _AGREEING = 0.8  # of the matches. Fresh rows of a known example have another label more often.

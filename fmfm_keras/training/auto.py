@@ -1,7 +1,9 @@
 """`model="auto"`: trains a few candidates on the same rows, and averages those that help."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,17 +12,16 @@ from fmfm_keras import defaults
 from fmfm_keras.features import Label, encoder_of, holder_of
 from fmfm_keras.models.blending import blend
 from fmfm_keras.scoring.scored import Scored
-from fmfm_keras.training.arguments import Arguments
-from fmfm_keras.training.preparing import PreparedData
-from fmfm_keras.training.recentring import recentre
+from fmfm_keras.training.bias_calibration import calibrate_bias
+from fmfm_keras.training.config import Config
 from fmfm_keras.training.reporting import say
-from fmfm_keras.training.running import Trained
+from fmfm_keras.training.resume import opened_run
+from fmfm_keras.training.start import NewModel
+from fmfm_keras.training.trainer import Trainer
 from fmfm_keras.training.validation import Monitor, Validation, mean_quality
 
 _FOLDS = 8
 _FEWEST_A_FOLD = 10  # examples of the rarer class
-
-type TrainOne = Callable[[Arguments], tuple[Trained, PreparedData]]
 
 
 class _StopLoser(keras.callbacks.Callback):
@@ -41,72 +42,80 @@ class _StopLoser(keras.callbacks.Callback):
 
 @dataclass(frozen=True)
 class _Candidate:
-    trained: Trained
+    trainer: Trainer
     scored: Scored
     validation: Validation
     was_stopped: bool
 
     @property
     def name(self) -> str:
-        return str(self.trained.model.name)
+        return str(self.trainer.model.name)
 
 
-def best_of_candidates(arguments: Arguments, train_one: TrainOne) -> tuple[Trained, PreparedData]:
-    """`train_one` trains the builder that its arguments name."""
+def best_of_candidates(config: Config, checkpoint_dir: str | os.PathLike[str] | None) -> keras.Model:
+    """The data is prepared once. Each candidate has a folder of its own below `checkpoint_dir`."""
+    if config.epochs == 0:
+        raise ValueError('model="auto" cannot choose without training. Leave out epochs=0.')
+    config = replace(config, columns=replace(config.columns, memory=config.columns.memory is not False))
     candidates: list[_Candidate] = []
     notes = []
     for name in defaults.CANDIDATES:
-        if candidates and arguments.is_out_of_time():
+        if candidates and config.is_out_of_time():
             notes.append(f"No time was left for {name}.")
             continue
         try:
-            candidate, data = _tried(name, candidates, arguments, train_one)
-            candidates.append(candidate)
+            candidates.append(_tried(name, candidates, config, checkpoint_dir))
         except BaseException as error:
             if not candidates:
                 raise
             if not isinstance(error, ValueError | MemoryError | FloatingPointError):
-                error.model = max(candidates, key=lambda each: each.validation.score).trained.model  # type: ignore[attr-defined]
+                error.model = max(candidates, key=lambda each: each.validation.score).trainer.model  # type: ignore[attr-defined]
                 error.add_note("The best candidate that had finished is this error's .model.")
                 raise
             notes.append(f"{name} could not be trained: {error}")
-    members = _needed(candidates, arguments)
-    chosen = members[0].trained
-    record = holder_of(chosen.model).record
+    members = _needed(candidates, config)
+    first = members[0].trainer
+    model, record = first.model, holder_of(first.model).record
     assert record is not None
     tried = [_report(each.name, each.validation, each.was_stopped) for each in candidates]
     if len(members) > 1:
-        with arguments.scope():
-            chosen = replace(chosen, model=blend([each.trained.model for each in members]))
-        recentre(chosen.model, [data.training], arguments.kept_rate, chosen.is_on_kernels)
-        tried.append(_report(_name(members), _validated(members, arguments), was_stopped=False))
+        with config.workers.scope():
+            model = blend([each.trainer.model for each in members])
+        model.history = first.model.history
+        calibrate_bias(model, [first.data.training], config.sampling.in_training, first.is_on_kernels)
+        tried.append(_report(_name(members), _validated(members, config), was_stopped=False))
     reason = " ".join([f"Chose {_name(members)}.", *_why_left_out(candidates, members), *notes])
-    holder_of(chosen.model).record = replace(record, settings=record.settings | {"tried": tried, "reason": reason})
-    if arguments.verbose:
+    holder_of(model).record = replace(record, settings=record.settings | {"tried": tried, "reason": reason})
+    if config.verbose:
         for row in tried:
             ending = ", stopped as a loser" if row["stopped"] else ""
             shown = ", ".join(f"{name} {value:.4f}" for name, value in row.items() if isinstance(value, float))
             say(f"{row['model']}: {shown}{ending}")
         say(reason)
-    return chosen, data
+    first.learn_held_out_rows(model)
+    return model
 
 
 def _tried(
-    name: str, earlier: Sequence[_Candidate], arguments: Arguments, train_one: TrainOne
-) -> tuple[_Candidate, PreparedData]:
-    labels = Monitor.of(arguments.monitor, arguments.labels).labels
+    name: str, earlier: Sequence[_Candidate], config: Config, checkpoint_dir: str | os.PathLike[str] | None
+) -> _Candidate:
+    labels = Monitor.of(config.monitor, config.labels).labels
     leader = max((mean_quality(each.validation.measures, labels) for each in earlier), default=-np.inf)
     stopper = _StopLoser(leader, labels)
-    if arguments.verbose:
+    if config.verbose:
         say(f"Trying {name}.")
-    trained, data = train_one(replace(arguments, model=name, callbacks=[*arguments.callbacks, stopper]))
-    scored = Scored.of(trained.model, data.validation.chunks(), on_kernels=trained.is_on_kernels)
+    config = replace(config, start=NewModel(name, schema=config.start.schema), callbacks=[*config.callbacks, stopper])
+    with opened_run(config, checkpoint_dir and Path(checkpoint_dir, name)) as run:
+        data = earlier[0].trainer.data if earlier else run.prepare_data()
+        trainer = run.trainer(data)
+        trainer.fit()
+    scored = Scored.of(trainer.model, data.validation.chunks(), on_kernels=trainer.is_on_kernels)
     scored = scored.pooled(data.validation.team)
-    validation = Validation.of(scored, data.encoder, arguments.monitor, arguments.valid_kept_rate)
-    return _Candidate(trained, scored, validation, stopper.has_stopped), data
+    validation = Validation.of(scored, data.encoder, config.monitor, config.sampling.in_validation)
+    return _Candidate(trainer, scored, validation, stopper.has_stopped)
 
 
-def _needed(candidates: Sequence[_Candidate], arguments: Arguments) -> list[_Candidate]:
+def _needed(candidates: Sequence[_Candidate], config: Config) -> list[_Candidate]:
     """All are averaged, but for those that validation shows to add next to nothing.
 
     On a few hundred clicks, validation cannot tell which candidate is best, and their mean is better than its pick.
@@ -114,7 +123,7 @@ def _needed(candidates: Sequence[_Candidate], arguments: Arguments) -> list[_Can
     members = list(candidates)
     while len(members) > 1:
         rests = ([other for other in members if other is not each] for each in members)
-        most_losses = [(_most_loss(rest, members, arguments), rest) for rest in rests]
+        most_losses = [(_most_loss(rest, members, config), rest) for rest in rests]
         loss, rest = min(most_losses, key=lambda found: found[0])
         if not loss < defaults.CLEAR_GAIN:
             break
@@ -122,13 +131,13 @@ def _needed(candidates: Sequence[_Candidate], arguments: Arguments) -> list[_Can
     return members
 
 
-def _most_loss(rest: Sequence[_Candidate], members: Sequence[_Candidate], arguments: Arguments) -> float:
+def _most_loss(rest: Sequence[_Candidate], members: Sequence[_Candidate], config: Config) -> float:
     """How much worse `rest` may be than `members`: the mean over folds of the validation rows, plus its error."""
     scored = members[0].scored
     if min(map(scored.examples_of_rarer_class, scored.schema.labels)) < _FEWEST_A_FOLD * _FOLDS:
         return np.inf
     folds = np.array_split(np.random.default_rng(0).permutation(len(scored.weights)), _FOLDS)
-    losses = [_validated(members, arguments, rows).score - _validated(rest, arguments, rows).score for rows in folds]
+    losses = [_validated(members, config, rows).score - _validated(rest, config, rows).score for rows in folds]
     return float(np.nan_to_num(np.mean(losses) + np.std(losses, ddof=1) / _FOLDS**0.5, nan=np.inf))
 
 
@@ -137,7 +146,7 @@ def _why_left_out(candidates: Sequence[_Candidate], members: Sequence[_Candidate
     return [f"Validation shows that {' and '.join(names)} would add next to nothing."] if names else []
 
 
-def _validated(members: Sequence[_Candidate], arguments: Arguments, rows: np.ndarray | None = None) -> Validation:
+def _validated(members: Sequence[_Candidate], config: Config, rows: np.ndarray | None = None) -> Validation:
     """Of the mean of their logits."""
     scored = [each.scored if rows is None else each.scored.take(rows) for each in members]
     first, logits = scored[0], [each.logits() for each in scored]
@@ -145,8 +154,10 @@ def _validated(members: Sequence[_Candidate], arguments: Arguments, rows: np.nda
     for label in first.schema.targets:
         mean = np.mean([own[label.name] for own in logits], axis=0)
         predictions[label.name] = 1 / (1 + np.exp(-mean)) if label.is_probability else mean
-    encoder = encoder_of(members[0].trained.model)
-    return Validation.of(replace(first, predictions=predictions), encoder, arguments.monitor, arguments.valid_kept_rate)
+    encoder = encoder_of(members[0].trainer.model)
+    return Validation.of(
+        replace(first, predictions=predictions), encoder, config.monitor, config.sampling.in_validation
+    )
 
 
 def _name(members: Sequence[_Candidate]) -> str:

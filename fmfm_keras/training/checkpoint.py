@@ -26,8 +26,8 @@ from fmfm_keras.errors import warn
 from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.storing import FORMAT_VERSION, UNFINISHED, check_format, replacing
-from fmfm_keras.training.parking import Parked, assign
-from fmfm_keras.training.selection import Progress, Selection
+from fmfm_keras.training.early_stopping import EarlyStopping, Progress
+from fmfm_keras.training.snapshots import Snapshot, assign
 
 _ENCODER, _BEST = "checkpoint-encoder", "checkpoint-best.keras"
 
@@ -107,20 +107,20 @@ class Checkpoint:
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= defaults.CHECKPOINT_SECONDS
 
-    def save(self, progress: Progress, variables: Sequence[keras.Variable], selection: Selection) -> None:
+    def save(self, progress: Progress, variables: Sequence[keras.Variable], early_stopping: EarlyStopping) -> None:
         if self._writes:
             state = self._run | {"format_version": FORMAT_VERSION, "progress": dataclasses.asdict(progress)}
             parts: dict[str, Sequence[Any]] = {
                 "variable": variables,
-                "average": selection.average,
-                "best": selection.best,
+                "average": early_stopping.average,
+                "best": early_stopping.best,
             }
             arrays = {f"{name}{i}": array for name, part in parts.items() for i, array in enumerate(part)}
             with replacing(self._target) as partial, partial.open("wb") as file:
                 np.savez(file, state=json.dumps(state), **arrays)
         self._saved_at = time.monotonic()
 
-    def restore(self, variables: Sequence[keras.Variable], selection: Selection) -> Progress | None:
+    def restore(self, variables: Sequence[keras.Variable], early_stopping: EarlyStopping) -> Progress | None:
         if not self.stored:
             return None
         with self._opened() as arrays:
@@ -132,8 +132,8 @@ class Checkpoint:
                 raise self.belongs_to_another_run(["the model"])
             for name, variable in zip(names, variables):
                 assign([variable], [arrays[name]])
-            selection.best = [Parked(arrays[key]) for key in arrays if key.startswith("best")]
-            selection.average = [Parked(arrays[key]) for key in arrays if key.startswith("average")]
+            early_stopping.best = [Snapshot(arrays[key]) for key in arrays if key.startswith("best")]
+            early_stopping.average = [Snapshot(arrays[key]) for key in arrays if key.startswith("average")]
         return Progress(**self.stored["progress"])
 
     def belongs_to_another_run(self, differences: Sequence[str], advice: str = "") -> ValueError:

@@ -6,24 +6,24 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.data.splits.split import Split
 from fmfm_keras.features import Counts, Field, Label, Schema
 from fmfm_keras.features.counts.choosing import CountSample, chosen_groups
 from fmfm_keras.features.counts.table import FOLDS
 from fmfm_keras.features.examples import mixed
 from fmfm_keras.sources.keys import keys_of
-from fmfm_keras.training.arguments import Arguments
-from fmfm_keras.training.holdout import Split
+from fmfm_keras.training.config import Config
 from fmfm_keras.training.reporting import say
 
 _SAMPLE_NUMBERS = 20_000_000  # rows times columns
 
 
-def with_count_fields(schema: Schema, split: Split, arguments: Arguments) -> Schema:
+def with_count_fields(schema: Schema, split: Split, config: Config) -> Schema:
     """With the fields that `memory=True` asks for. With `time=`, all count fields count only earlier rows."""
-    fields = [*schema.fields, *(_chosen_fields(schema, split) if arguments.memory else ())]
+    fields = [*schema.fields, *(_chosen_fields(schema, split) if config.columns.memory else ())]
     if split.moments:
         fields = [field.by_time(split.moments.name, split.moments.format) for field in fields]
-    for field in fields[len(schema.fields) :] if arguments.verbose else ():
+    for field in fields[len(schema.fields) :] if config.verbose else ():
         say(f"Added {field!r}.")
     changed = schema.with_fields(fields)
     changed.reasons = schema.reasons

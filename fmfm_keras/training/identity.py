@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 import keras
 import numpy as np
 
+from fmfm_keras.callbacks import Prune
 from fmfm_keras.features.labels import as_labels
 from fmfm_keras.layers._shared.walking import walk
-from fmfm_keras.training.arguments import Arguments
-from fmfm_keras.training.callbacks import Prune
+from fmfm_keras.training.config import Config
+from fmfm_keras.training.start import NewModel
 
 type Identity = dict[str, object]
 
@@ -23,36 +24,36 @@ _WEIGHTS, _OPTIMIZER = "the starting model's weights", "the optimizer"
 _started_from: weakref.WeakKeyDictionary[keras.Model, dict[str | None, Identity]] = weakref.WeakKeyDictionary()
 
 
-def identity_of(arguments: Arguments) -> Identity:
-    own, schema = arguments.own_model, arguments.schema
-    digest = arguments.starting_model and digest_of_weights(arguments.starting_model)
+def identity_of(config: Config) -> Identity:
+    start, asked = config.start, config.columns
+    own, schema = start.model if start.is_in_place else None, asked.schema
+    builder: list[object] = [start.builder, start.builder_options] if isinstance(start, NewModel) else [None, {}]
+    digest = config.start.model and digest_of_weights(config.start.model)
     identity = {
         "the schema": [
             schema.to_dict() | {"format_version": None} if schema else None,
-            [label.stored() for label in as_labels(arguments.label)] if arguments.label else None,
-            [field.to_dict() for field in arguments.overrides],
-            arguments.ignore,
-            arguments.weight,
-            arguments.max_absent,
+            [label.stored() for label in as_labels(asked.label)] if asked.label else None,
+            [field.to_dict() for field in asked.overrides],
+            asked.ignore,
+            asked.weight,
+            config.max_absent,
         ],
-        "the model": _settings_of(_own_layers(own)) if own else [arguments.builder_name, arguments.builder_options],
+        "the model": _settings_of(_own_layers(own)) if own else builder,
         _WEIGHTS: digest,
-        _OPTIMIZER: _settings_of([own.optimizer, own.loss]) if own and own.compiled else arguments.learning_rate,
-        "pretrained": [
-            [field, given.digest(), field in arguments.frozen] for field, given in arguments.pretrained.items()
-        ],
-        "batch_size": arguments.batch_size,
-        "monitor": arguments.monitor,
-        "seed": arguments.seed,
-        "time": arguments.time,
-        "memory": arguments.memory,
-        "the down-sampling": [arguments.negative_rate, arguments.kept_rate, arguments.valid_kept_rate],
-        "the replicas": arguments.strategy.num_replicas_in_sync,
-        "the pruning": [callback.get_config() for callback in arguments.callbacks if isinstance(callback, Prune)],
+        _OPTIMIZER: _settings_of([own.optimizer, own.loss]) if own and own.compiled else config.learning_rate,
+        "pretrained": [[field, given.digest(), field in config.frozen] for field, given in config.pretrained.items()],
+        "batch_size": config.batch_size,
+        "monitor": config.monitor,
+        "seed": config.seed,
+        "time": config.time,
+        "memory": asked.memory,
+        "the down-sampling": [config.sampling.by_train, config.sampling.in_training, config.sampling.in_validation],
+        "the replicas": config.workers.strategy.num_replicas_in_sync,
+        "the pruning": [callback.get_config() for callback in config.callbacks if isinstance(callback, Prune)],
     }
-    if start := own and _started_from.get(own, {}).get(digest):
-        identity[_WEIGHTS] = start[_WEIGHTS]
-        if isinstance(now := identity[_OPTIMIZER], dict) and isinstance(then := start[_OPTIMIZER], dict):
+    if before := own and _started_from.get(own, {}).get(digest):
+        identity[_WEIGHTS] = before[_WEIGHTS]
+        if isinstance(now := identity[_OPTIMIZER], dict) and isinstance(then := before[_OPTIMIZER], dict):
             now |= {path: value for path, value in then.items() if path.endswith("/learning_rate")}
     return json.loads(json.dumps(identity, default=_as_json))
 

@@ -1,7 +1,7 @@
 """Starts a field's embeddings from a table of vectors."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import keras
@@ -72,6 +72,17 @@ class TokenVectors:
 
 type Pretrained = Mapping[str, TokenVectors]
 """By the name of a field."""
+
+
+def frozen_fields(freeze: bool | Sequence[str], pretrained: Pretrained) -> list[str]:
+    """From `train`'s argument."""
+    if isinstance(freeze, bool):
+        names = list(pretrained) if freeze else []
+    else:
+        names = [freeze] if isinstance(freeze, str) else list(freeze)
+    if not set(names) <= set(pretrained) or (freeze is True and not pretrained):
+        raise ValueError(f"freeze takes True or some of the fields in pretrained=, {list(pretrained)}.")
+    return names
 
 
 def with_pretrained_tokens(encoder: FieldEncoder, pretrained: Pretrained) -> FieldEncoder:

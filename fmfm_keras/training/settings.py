@@ -6,10 +6,14 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults
+from fmfm_keras.callbacks import Prune
 from fmfm_keras.features import encoder_of, holder_of
+from fmfm_keras.layers._shared.abilities import abilities_of
 from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.wiring import numbers_per_example
+from fmfm_keras.training.config import Config
+from fmfm_keras.training.data import PreparedData
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,41 @@ class Settings:
     moves_numbers: bool = True
     may_use_kernels: bool = True
     penalty_factor: float = 1.0
+
+
+def chosen_settings(config: Config, model: keras.Model, data: PreparedData) -> Settings:
+    start, rows = config.start, data.training.rows
+    recipe = replace(recipe_of(model, rows), workers=1 if config.batch_size else config.workers.team.count)
+    rate = config.learning_rate or recipe.learning_rate * start.rate_factor(data.encoder, rows)
+    settings = Settings(
+        batch_size=int(config.batch_size or recipe.batch_size),
+        epochs=defaults.EPOCHS,
+        patience=defaults.PATIENCE,
+        monitor=config.monitor,
+        learning_rate=None if start.is_compiled else float(rate),
+        penalty_factor=start.penalty_factor(data.learned_share),
+        start_is_candidate=start.model is not None and not start.drops_a_field,
+        pruning=_pruning(config, model),
+        moves_numbers=not start.is_compiled,
+        ffm_rate_ratio=defaults.FFM_RATE_RATIO,
+    )
+    return with_asked_length(settings, config)
+
+
+def with_asked_length(settings: Settings, config: Config) -> Settings:
+    """How long a run goes on may change when it is resumed."""
+    asked = {"epochs": config.epochs, "patience": config.patience}
+    return replace(settings, **{name: int(value) for name, value in asked.items() if value is not None})  # type: ignore[arg-type]
+
+
+def _pruning(config: Config, model: keras.Model) -> dict[str, float] | None:
+    if any(isinstance(callback, Prune) for callback in config.callbacks):
+        return None
+    pruned = {kind: share for layer in walk(model) for kind, share in abilities_of(layer).sparsity().items()}
+    if config.start.is_warm and any(0 < share < 1 for share in pruned.values()):  # it stays as sparse as it is
+        shares = {kind: share if share < 1 else 0.0 for kind, share in pruned.items()}
+        return Prune(shares.get("pairs", 0.0), shares.get("mlp", 0.0), epochs=0).get_config()
+    return Prune().get_config() if getattr(model, "is_pruned_in_training", False) else None
 
 
 def recipe_of(model: keras.Model, rows: float) -> defaults.Recipe:

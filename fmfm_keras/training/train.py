@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from time import monotonic
 from typing import Any
 
@@ -11,17 +10,14 @@ import keras
 from fmfm_keras import runtime
 from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.labels import Labels
-from fmfm_keras.migrations.pair_memory import without_memory
 from fmfm_keras.models.loading import load_model
-from fmfm_keras.runtime import Strategy, tf
+from fmfm_keras.runtime import Strategy
 from fmfm_keras.sources import Source
-from fmfm_keras.team import Team
-from fmfm_keras.training.arguments import AUTO, Arguments
 from fmfm_keras.training.auto import best_of_candidates
-from fmfm_keras.training.finishing import learn_held_out_rows
-from fmfm_keras.training.pretrained import TokenVectors
-from fmfm_keras.training.runner import Runner
-from fmfm_keras.training.running import note_history
+from fmfm_keras.training.config import Config, DownSampling, Workers
+from fmfm_keras.training.pretrained import TokenVectors, frozen_fields
+from fmfm_keras.training.resume import opened_run
+from fmfm_keras.training.start import AUTO, SchemaOptions, start_for
 
 
 def train(
@@ -110,51 +106,37 @@ def train(
     runtime.refuse_forked_process()
     if time_budget is not None and not time_budget > 0:
         raise ValueError(f"time_budget takes seconds above 0, got {time_budget!r}.")
-    strategy = strategy or tf.distribute.get_strategy()
-    team = Team.of(strategy)
-    start = load_model(warm_start)
-    if start is not None and memory is not None:
-        start = without_memory(start)
-    arguments = Arguments(
+    deadline = None if time_budget is None else monotonic() + time_budget
+    columns = SchemaOptions(label, schema, overrides, [ignore] if isinstance(ignore, str) else ignore, weight, memory)
+    start = start_for(model, load_model(warm_start), columns, options)
+    workers = Workers.of(strategy, start)
+    vectors = {field: TokenVectors.read(table) for field, table in (pretrained or {}).items()}
+    config = Config(
+        start=start,
         source=source,
-        label=label,
         valid=valid,
-        model=model,
-        schema=schema,
-        overrides=overrides,
-        ignore=[ignore] if isinstance(ignore, str) else ignore,
-        weight=weight,
         time=time,
-        memory=memory,
-        deadline=None if time_budget is None else monotonic() + time_budget,
+        columns=columns,
+        max_absent=max_absent,
+        pretrained=vectors,
+        frozen=frozen_fields(freeze, vectors),
+        sampling=DownSampling.of(negative_rate, sampled_rate, valid_sampled_rate, valid is not None, start),
+        workers=workers,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
         patience=patience,
         monitor=monitor,
+        deadline=deadline,
         callbacks=callbacks,
-        negative_rate=negative_rate,
-        sampled_rate=sampled_rate,
-        valid_sampled_rate=valid_sampled_rate,
-        warm_start=start,
-        max_absent=max_absent,
-        pretrained={field: TokenVectors.read(table) for field, table in (pretrained or {}).items()},
-        freeze=freeze,
-        strategy=strategy,
-        team=team,
         seed=seed,
-        verbose=verbose and team.is_chief,
-        builder_options=options,
+        verbose=verbose and workers.team.is_chief,
     )
-    runner = Runner(checkpoint_dir)
-    if arguments.builder_name == AUTO:
-        arguments = replace(arguments, memory=memory is not False)
-        trained, data = best_of_candidates(arguments, runner.train_candidate)
-    else:
-        trained, data = runner.train(arguments)
-    if trained.history and data.learned_last:
-        learn_held_out_rows(data.learned_last, data.training, trained, arguments)
-    result = runner.result(trained.model)
-    runner.note_weights(arguments)
-    note_history(result, trained.history)
-    return result
+    if model == AUTO and warm_start is None:
+        return best_of_candidates(config, checkpoint_dir)
+    with opened_run(config, checkpoint_dir) as run:
+        data = run.prepare_data()
+        trainer = run.trainer(data)
+        trainer.fit()
+        trainer.learn_held_out_rows(trainer.model)
+        return run.result(trainer.model)

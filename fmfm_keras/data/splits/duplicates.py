@@ -55,7 +55,7 @@ class Repeats:
         if np.sum(sizes == 1) >= _SINGLE_SHARE * sizes.sum():
             return False
         if len(sizes) * self._step < _FEW_EXAMPLES and np.median(sizes) > _MANY_REPEATS / 2:
-            return count_unit is None or both >= 0.1 * len(sizes)  # else the weights need not be counts
+            return count_unit is None or bool(both >= 0.1 * len(sizes))  # else the weights need not be counts
         # With a label of its own for each row, so many examples would have both labels, or a few less.
         rate = clicks.sum() / sizes.sum()
         expected = np.sum((1 - rate**sizes - (1 - rate) ** sizes)[sizes > 1])

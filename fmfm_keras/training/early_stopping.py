@@ -8,10 +8,13 @@ import keras
 import numpy as np
 
 from fmfm_keras import allocator
+from fmfm_keras.features import FieldEncoder
 from fmfm_keras.kernels.memory import values_of
-from fmfm_keras.training.parking import Parked, assign, park
+from fmfm_keras.scoring.measures import constant_log_loss
 from fmfm_keras.training.settings import Rules
+from fmfm_keras.training.snapshots import Snapshot, assign, snapshots_of
 
+_DIVERGED = 1.5  # times the log loss of a model that has learned nothing
 _LEAST_GAIN = 2e-5
 _RUINED = 1.5  # times the lowest log loss; such weights are not kept, whatever their AUC
 _NEAR = 1.05  # nor are weights clearly worse than the click rate alone, once others have come so near to it
@@ -35,19 +38,19 @@ class Progress:
     constant_loss: float | None = None  # in validation, of the click rate alone
 
 
-class Selection:
+class EarlyStopping:
     """A running average of the weights from check to check, which is what gets validated, and the best of those."""
 
     def __init__(self, weights: Sequence[keras.Variable], rules: Rules) -> None:
         self._weights, self._rules = list(weights), rules
-        self.average: list[Parked] = []
-        self.best: list[Parked] = []
+        self.average: list[Snapshot] = []
+        self.best: list[Snapshot] = []
 
     @contextlib.contextmanager
     def averaged(self, restart: bool) -> Iterator[None]:
         """Inside, the model has the average, with its present weights mixed in."""
         allocator.give_back_freed_memory()  # what the steps left behind
-        present = park(self._weights)
+        present = snapshots_of(self._weights)
         for earlier, weight in zip([] if restart else self.average, self._weights):
             with values_of(weight, writes=True) as values:
                 if np.issubdtype(values.dtype, np.floating):
@@ -57,21 +60,21 @@ class Selection:
                     values += difference
                     del difference
         self.average.clear()
-        self.average = park(self._weights)
+        self.average = snapshots_of(self._weights)
         yield
         assign(self._weights, present)
 
     @contextlib.contextmanager
     def validated(self, is_best: bool) -> Iterator[None]:
         """Inside, the model has the weights that were validated last. A weight that is changed there stays changed."""
-        present = park(self._weights)
+        present = snapshots_of(self._weights)
         shown = self.average or present
         assign(self._weights, shown)
         yield
         for number, weight in enumerate(self._weights):
             with values_of(weight, writes=False) as values:
                 if not np.array_equal(values, shown[number], equal_nan=True):
-                    present[number] = shown[number] = Parked(values)
+                    present[number] = shown[number] = Snapshot(values)
                     if is_best:
                         self.best[number] = shown[number]
         assign(self._weights, present)
@@ -79,7 +82,7 @@ class Selection:
     @contextlib.contextmanager
     def at_best(self) -> Iterator[None]:
         """Inside, the model has the best weights so far, if there are any."""
-        present = park(self._weights) if self.best else []
+        present = snapshots_of(self._weights) if self.best else []
         assign(self._weights, self.best)
         yield
         assign(self._weights, present)
@@ -108,7 +111,24 @@ class Selection:
     def keep(self, progress: Progress) -> None:
         """Take the model's present weights for the best so far."""
         progress.best_epoch = progress.epoch + bool(progress.step)
-        self.best = park(self._weights)
+        self.best = snapshots_of(self._weights)
 
     def restore_best(self) -> None:
         assign(self._weights, self.best)
+
+
+def refuse_divergence(progress: Progress, encoder: FieldEncoder) -> None:
+    """Raise if no epoch came near the log loss of the click rate alone, in training or in validation."""
+    if not progress.history or progress.constant_loss is None:
+        return
+    constant_loss = 0.0  # in training
+    for label, rate in zip(encoder.schema.targets, encoder.click_rates.values()):
+        own = constant_log_loss(np.array([rate]), np.ones(1)) if label.is_probability else 0.5
+        constant_loss += label.loss_weight * own
+    lowest, bearable = min(progress.history["val_loss"]), max(progress.constant_loss, progress.start_loss or 0)
+    if lowest > _DIVERGED * bearable and min(progress.history["loss"]) > _DIVERGED * constant_loss:
+        raise FloatingPointError(
+            f"Training has diverged: the log loss in validation never fell below {lowest:.3g}, where the click rate "
+            f"alone gives {progress.constant_loss:.3g}. "
+            "Lower learning_rate, or look for huge values or weights in the data."
+        )

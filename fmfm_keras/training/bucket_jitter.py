@@ -7,7 +7,7 @@ from fmfm_keras.data import encoded
 from fmfm_keras.features import FieldEncoder
 
 
-class NeighbourMoves:
+class BucketJitter:
     """The moves of a batch follow from the seed and the step, so a resumed run repeats them."""
 
     def __init__(self, encoder: FieldEncoder, seed: int) -> None:

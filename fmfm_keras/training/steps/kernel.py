@@ -19,7 +19,7 @@ from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.training.steps import Stepper, has_foreign_layers
+from fmfm_keras.training.steps.base import Stepper, has_foreign_layers
 
 _STEPS_OF_A_LONG_EPOCH = 16
 

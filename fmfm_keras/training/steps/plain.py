@@ -11,7 +11,7 @@ from fmfm_keras.layers._shared.scopes import penalty_times
 from fmfm_keras.runtime import tf
 from fmfm_keras.team import local_replicas, lost_workers_named
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.training.steps import Stepper, has_foreign_layers
+from fmfm_keras.training.steps.base import Stepper, has_foreign_layers
 
 
 class PlainStepper(Stepper):
@@ -23,7 +23,6 @@ class PlainStepper(Stepper):
         self._rows_per_replica = -(-batch_size // strategy.num_replicas_in_sync)
         super().__init__(model, self._rows_per_replica * strategy.num_replicas_in_sync, kept_rate)
         self._strategy, self._replicas = strategy, local_replicas(strategy)
-        self.is_chief = 0 in self._replicas
         specs = [(feature_spec(self.encoder.layout), *self.targets.specs())] * len(self._replicas)
 
         def on_replica(penalty_factor: Tensor, data: Any) -> dict[str, Tensor]:

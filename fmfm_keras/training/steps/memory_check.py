@@ -17,7 +17,7 @@ _ON_THE_HOST = 3  # beside an accelerator: the average, and two as the weights p
 _WAYS_OUT = "Lower embedding_dim, cut the vocabularies with min_count or max_size, or keep fewer fields or pairs=."
 
 
-def require_room(model: keras.Model, table_copies: int = TABLE_COPIES) -> None:
+def require_memory_to_train(model: keras.Model, table_copies: int = TABLE_COPIES) -> None:
     tables, others = (
         sum(_bytes(weight) for weight in model.trainable_weights if getattr(weight, "is_table", False) == is_table)
         for is_table in (True, False)

@@ -14,7 +14,7 @@ from fmfm_keras.scoring.scored import Scored
 _MOST_ROWS = 2_000_000
 
 
-def recentre(model: keras.Model, stores: Sequence[RowStore], kept_rate: float, on_kernels: bool) -> None:
+def calibrate_bias(model: keras.Model, stores: Sequence[RowStore], kept_rate: float, on_kernels: bool) -> None:
     """Fit each output's bias alone, on training rows that kept `kept_rate` of the negatives.
 
     Dropout and averaging narrow the logits once training is over, which at a click rate of 1% lowers the mean

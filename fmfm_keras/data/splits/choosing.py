@@ -1,42 +1,57 @@
 """Chooses how a run divides its rows."""
 
+from dataclasses import dataclass
+
 from fmfm_keras import defaults
+from fmfm_keras.data.labelled import lacking_values
+from fmfm_keras.data.splits.by_time import Moments
+from fmfm_keras.data.splits.duplicates import Repeats
+from fmfm_keras.data.splits.learned import key_fields
+from fmfm_keras.data.splits.split import Split, SplitRule
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import Schema
 from fmfm_keras.features.examples import key_of
-from fmfm_keras.features.record import SeenRows
+from fmfm_keras.features.record import SeenRows, TrainingRecord
 from fmfm_keras.sources import Stored
-from fmfm_keras.training.arguments import Arguments
-from fmfm_keras.training.holdout import Split, SplitRule
-from fmfm_keras.training.labelled import lacking_values
-from fmfm_keras.training.learned import key_fields
-from fmfm_keras.training.repeats import Repeats
-from fmfm_keras.training.time_split import Moments
+from fmfm_keras.team import Team
 
 _FEWEST_NEW_ROWS = 2_000  # to validate on, or a tenth of the usual number if that is less
 
 
-def split_by(rule: SplitRule, arguments: Arguments, rows: Stored, schema: Schema) -> Split:
-    seen = arguments.earlier_record and arguments.earlier_record.seen
+@dataclass(frozen=True)
+class SplitOptions:
+    """What a run tells its split. `record` is that of the model that it starts from."""
+
+    seed: int
+    negative_rate: float
+    time: str | None
+    has_valid: bool
+    record: TrainingRecord | None
+    is_warm: bool
+    team: Team
+
+
+def split_by(rule: SplitRule, options: SplitOptions, rows: Stored, schema: Schema) -> Split:
+    seen = options.record and options.record.seen
     if not (seen and key_fields(seen, schema)):
-        seen = SeenRows(arguments.seed, key_of(schema.fields, rows, arguments.team))
+        seen = SeenRows(options.seed, key_of(schema.fields, rows, options.team))
     key = key_fields(seen, schema)
-    moments = Moments(rows, rule.time, arguments.team) if rule.time else None
-    return Split(rows, schema, Repeats(schema, key, rows, arguments.team), rule, seen, moments)
+    moments = Moments(rows, rule.time, options.team) if rule.time else None
+    return Split(rows, schema, Repeats(schema, key, rows, options.team), rule, seen, moments)
 
 
-def chosen_split(arguments: Arguments, rows: Stored, schema: Schema) -> Split:
+def chosen_split(options: SplitOptions, rows: Stored, schema: Schema) -> Split:
     """A model that has trained before validates only on rows that are new to it, and on none if too few are."""
-    team, record, has_trained = arguments.team, arguments.earlier_record, arguments.has_trained
-    rule = SplitRule(arguments.seed, 0.0, arguments.negative_rate, False, None, has_trained, arguments.time_column)
-    split = split_by(rule, arguments, rows, schema)
+    team, record, has_trained = options.team, options.record, options.is_warm or options.record is not None
+    rule = SplitRule(options.seed, 0.0, options.negative_rate, False, None, has_trained, options.time)
+    split = split_by(rule, options, rows, schema)
     natural = [unit for unit in dict.fromkeys([split.repeats.count_unit, None]) if split.repeats.are_natural(unit)]
     unsplit = split.with_rule(by_row=bool(natural))
-    if arguments.valid is not None or (has_trained and not split.seen.sources):  # it is unknown on which rows
+    if options.has_valid or (has_trained and not split.seen.sources):  # it is unknown on which rows
         return unsplit
 
     count_unit = None if rule.time else natural[0] if natural else split.repeats.count_unit
-    split = unsplit.with_rule(count_unit=count_unit, learns_held_out=bool(rule.time or arguments.warm_start))
+    split = unsplit.with_rule(count_unit=count_unit, learns_held_out=bool(rule.time or options.is_warm))
     earlier = record.settings.get("split", {}) if record and not rule.time else {}
     if split.seen.sources == (split.digest,) and earlier.get("held_share") and earlier.get("learns_held_out") is False:
         return split.with_rule(seed=earlier["seed"], held_share=earlier["held_share"], avoids_seen=False)  # as then

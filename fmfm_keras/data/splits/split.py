@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.data.splits import learned
+from fmfm_keras.data.splits.by_time import Moments
+from fmfm_keras.data.splits.duplicates import Repeats
 from fmfm_keras.features import Schema
 from fmfm_keras.features.record import POSITIONS, SeenRows
 from fmfm_keras.sources import Batch, Stored
-from fmfm_keras.training import learned
-from fmfm_keras.training.repeats import Repeats
-from fmfm_keras.training.time_split import Moments
 
 
 @dataclass(frozen=True)

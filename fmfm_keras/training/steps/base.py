@@ -15,9 +15,6 @@ from fmfm_keras.layers._shared.walking import walk
 class Stepper:
     """Takes the steps of a compiled model, on batches of `batch_size` rows that kept `kept_rate` of the negatives."""
 
-    is_chief = True
-    """Whether this worker prints."""
-
     is_on_kernels = False
 
     def __init__(self, model: keras.Model, batch_size: int, kept_rate: float) -> None:

@@ -15,7 +15,7 @@ from fmfm_keras.sources.spool import writing_temporary_files
 _MOST_IN_MEMORY = 8 << 20  # bytes. Writing more to the system's file cache is no slower than copying it.
 
 
-class Parked:
+class Snapshot:
     """A copy of an array, which numpy takes for one."""
 
     def __init__(self, array: np.ndarray) -> None:
@@ -39,19 +39,19 @@ def _bytes_of(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def park(weights: Sequence[keras.Variable]) -> list[Parked]:
+def snapshots_of(weights: Sequence[keras.Variable]) -> list[Snapshot]:
     parked = []
     for weight in weights:
         with values_of(weight, writes=False) as values:
-            parked.append(Parked(values))
+            parked.append(Snapshot(values))
     return parked
 
 
-def assign(weights: Sequence[keras.Variable], arrays: Sequence[Parked | np.ndarray]) -> None:
+def assign(weights: Sequence[keras.Variable], arrays: Sequence[Snapshot | np.ndarray]) -> None:
     """In place, where `weight.assign` would hold one more copy."""
     for weight, array in zip(weights, arrays):
         with values_of(weight, writes=True) as values:
-            if isinstance(array, Parked):
+            if isinstance(array, Snapshot):
                 array.copy_into(values)
             else:
                 values[...] = array

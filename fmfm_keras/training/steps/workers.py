@@ -11,9 +11,9 @@ from fmfm_keras.layers._shared.tables import TableLayer
 from fmfm_keras.runtime import tf
 from fmfm_keras.team import lost_workers_named
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.training.arguments import Arguments
+from fmfm_keras.training.config import Config
 from fmfm_keras.training.identity import digest_of_weights
-from fmfm_keras.training.kernel_steps import KernelStepper
+from fmfm_keras.training.steps.kernel import KernelStepper
 
 
 class TeamStepper(KernelStepper):
@@ -24,14 +24,13 @@ class TeamStepper(KernelStepper):
     traffic, so they travel as bfloat16.
     """
 
-    def __init__(self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, arguments: Arguments) -> None:
-        self._team = team = arguments.team
-        self.is_chief = team.is_chief
+    def __init__(self, model: keras.Model, layers: Sequence[TableLayer], batch_size: int, config: Config) -> None:
+        self._team = team = config.workers.team
         if not team.agrees_on(digest_of_weights(model)):
             raise ValueError("The workers begin with different weights. Give them the same arguments and warm_start.")
         size = -(-batch_size // team.count)
         own_rows = slice(team.index * size, (team.index + 1) * size)
-        super().__init__(model, layers, size * team.count, arguments.seed, arguments.kept_rate, own_rows)
+        super().__init__(model, layers, size * team.count, config.seed, config.sampling.in_training, own_rows)
         self._sizes = [int(np.prod(weight.shape)) for weight in self._others]
         self._exchange = tf.function(self._exchange_and_step, autograph=False)  # traced for each length of a history
 

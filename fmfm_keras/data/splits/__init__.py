@@ -1,0 +1,1 @@
+"""Which rows train and which validate. `choosing` decides, and `split` divides the rows."""

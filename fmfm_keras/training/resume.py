@@ -1,0 +1,37 @@
+"""Decides from a checkpoint's folder whether a run is new or goes on."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from fmfm_keras.migrations.runs import migrated_run
+from fmfm_keras.team import local_replicas
+from fmfm_keras.training.checkpoint import Checkpoint
+from fmfm_keras.training.config import Config
+from fmfm_keras.training.identity import identity_of, remember_start
+from fmfm_keras.training.runs import ResumedRun, Run
+
+
+@contextlib.contextmanager
+def opened_run(config: Config, folder: str | os.PathLike[str] | None) -> Iterator[Run]:
+    """No other run can use the folder meanwhile."""
+    if folder is None:
+        yield Run(config)
+        return
+    team = config.workers.team
+    with contextlib.ExitStack() as stack:
+        with team.failing_together():
+            checkpoint = stack.enter_context(Checkpoint.locked(folder, 0 in local_replicas(config.workers.strategy)))
+            stored = checkpoint.stored
+            if not team.agrees_on(stored and [stored["progress"][name] for name in ("epoch", "step")]):
+                raise ValueError("The workers see different checkpoints. Give them one checkpoint_dir that they share.")
+            identity = identity_of(config)
+            if stored:
+                run = migrated_run(config, checkpoint, identity, stored) or ResumedRun(
+                    config, checkpoint, identity, stored
+                )
+            else:
+                run = Run(config, checkpoint, identity)
+        if config.start.model and config.start.is_in_place:  # it may be passed again, with the weights that it has then
+            stack.callback(remember_start, config.start.model, identity)
+        yield run

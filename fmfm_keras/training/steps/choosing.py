@@ -1,0 +1,92 @@
+"""Chooses the fastest way to take a model's steps that is right for it."""
+
+import contextlib
+
+import keras
+
+from fmfm_keras.features import encoder_of
+from fmfm_keras.kernels.dense import NotSeparable, tables_for_kernels
+from fmfm_keras.kernels.ffm import ffm_structure
+from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.losses import losses_for
+from fmfm_keras.models.click_model import ClickModel
+from fmfm_keras.models.wiring import by_label
+from fmfm_keras.optimizers import LazyAdam
+from fmfm_keras.runtime import tf
+from fmfm_keras.training.config import Config
+from fmfm_keras.training.settings import Settings
+from fmfm_keras.training.steps.base import Stepper
+from fmfm_keras.training.steps.ffm import FFMStepper
+from fmfm_keras.training.steps.kernel import KernelStepper
+from fmfm_keras.training.steps.memory_check import TABLE_COPIES, require_memory_to_train
+from fmfm_keras.training.steps.plain import PlainStepper
+from fmfm_keras.training.steps.workers import TeamStepper
+
+
+def stepper_for(model: keras.Model, config: Config, settings: Settings, rows: int) -> Stepper:
+    """`rows` are those of the training data."""
+    with config.workers.scope():
+        model = _compiled(model, settings, config.sampling.in_training)
+    batch_size = min(settings.batch_size, rows)
+    if config.workers.each_has_kernels and settings.may_use_kernels:
+        require_memory_to_train(model)
+        model.optimizer.build(model.trainable_weights)
+        return TeamStepper(model, _trainable(tables_for_kernels(model)), batch_size, config)
+    may_use_kernels = settings.may_use_kernels and not _is_distributed(config.workers.strategy)
+    layers = _tables_to_train_in_kernels(model) if may_use_kernels else []
+    # FFM's kernel has a loss and an optimizer of its own, so it is not for a model that the user compiled.
+    parts = ffm_structure(model) if layers and settings.learning_rate is not None else None
+    if parts and len(model.trainable_weights) == len(model.weights) == len(layers) + 1:
+        require_memory_to_train(model, TABLE_COPIES - 2)  # it keeps no moments
+        return FFMStepper(model, parts, batch_size, config.seed, settings.ffm_rate_ratio)
+    require_memory_to_train(model)
+    if not model.optimizer.built:
+        with config.workers.scope():
+            model.optimizer.build(model.trainable_weights)
+    if layers:
+        with contextlib.suppress(NotSeparable):
+            return KernelStepper(model, layers, batch_size, config.seed, config.sampling.in_training)
+    return PlainStepper(model, config.workers.strategy, batch_size, config.sampling.in_training)
+
+
+def _compiled(model: keras.Model, settings: Settings, kept_rate: float) -> keras.Model:
+    """The model if the user compiled it. Else a compiled twin on the same layers, so that it saves no optimizer."""
+    outputs, encoder = by_label(model, model.output), encoder_of(model)
+    if settings.learning_rate is None:
+        return model
+    optimizer = LazyAdam(
+        settings.learning_rate, dense_share=settings.dense_share, table_momentum=settings.table_momentum
+    )
+    losses, schema = losses_for(encoder, kept_rate), encoder.schema
+    if isinstance(schema.label, str):
+        trainee = ClickModel.like(model, model.input, outputs[schema.label])
+        trainee.compile(optimizer, losses[schema.label], jit_compile=False)
+    else:
+        keys = schema.keras_names
+        trainee = ClickModel.like(model, model.input, {keys[name]: output for name, output in outputs.items()})
+        weights = {keys[label.name]: label.loss_weight for label in schema.targets} if len(outputs) > 1 else None
+        by_key = {keys[name]: loss for name, loss in losses.items()}
+        trainee.compile(optimizer, by_key, loss_weights=weights, jit_compile=False)
+    return trainee
+
+
+def _is_distributed(strategy: tf.distribute.Strategy) -> bool:
+    return tf.distribute.has_strategy() or strategy is not tf.distribute.get_strategy()
+
+
+def _tables_to_train_in_kernels(model: keras.Model) -> list[TableLayer]:
+    """None unless the step is Keras's usual one with a plain `LazyAdam`, which is the one that the kernels take."""
+    optimizer = model.optimizer
+    if type(optimizer) is not LazyAdam or optimizer.clipnorm or optimizer.loss_scale_factor:
+        return []
+    if type(model).train_step is not keras.Model.train_step or model.run_eagerly or tf.config.functions_run_eagerly():
+        return []
+    return _trainable(tables_for_kernels(model))
+
+
+def _trainable(layers: list[TableLayer]) -> list[TableLayer]:
+    return [
+        layer
+        for layer in layers
+        if all(table.trainable and not (table.regularizer or table.constraint) for table in layer.tables)
+    ]
