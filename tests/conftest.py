@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before TensorFlow and pyarrow load: no log lines, and an S3 client that stays on this machine.
@@ -9,6 +10,8 @@ os.environ |= {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
 }
+# Importing TensorFlow and tracing make millions of objects, which the collector would walk again and again.
+gc.set_threshold(50_000)
 
 import keras
 import pytest

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import fmfm_keras as fk
 from fmfm_keras.runtime import tf
@@ -28,6 +29,16 @@ EVERY_KIND = fk.Schema(
     ],
     label="click",
 )
+
+
+def sweep(names, quick):
+    """Parameters for a test of each builder. Only the `quick` ones run by default."""
+    assert set(quick) <= set(names)
+    return [name if name in quick else slow(name) for name in names]
+
+
+def slow(*parameters):
+    return pytest.param(*parameters, marks=pytest.mark.slow)
 
 
 def every_kind(rows, seed=0, tokens=12):

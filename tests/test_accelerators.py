@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import fmfm_keras as fk
 from fmfm_keras.layers._shared import tensorflow_only
-from tests.support import EVERY_KIND, every_kind, randomized
+from tests.support import EVERY_KIND, every_kind, randomized, sweep
 
 # They make a shape that depends on the data, wait for the host, or need XLA.
 UNFIT = {"Unique", "Where", "Assert", "While", "StatelessWhile", "XlaLaunch"}
@@ -48,7 +48,7 @@ def trained(model, batch):
     return model.get_weights()
 
 
-@pytest.mark.parametrize("name", ["fmfm", "deep_fm", "poly2", "attentive_ffm"])
+@pytest.mark.parametrize("name", sweep(["fmfm", "deep_fm", "poly2", "attentive_ffm"], quick=["fmfm"]))
 def test_a_step_has_fixed_shapes_no_loop_and_the_cpus_result(name, monkeypatch):
     rows, weights = every_kind(600, tokens=200), []
     encoder = fk.FieldEncoder.fit(EVERY_KIND, rows)

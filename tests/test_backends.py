@@ -15,7 +15,7 @@ from fmfm_keras.layers._shared import backend
 from fmfm_keras.layers._shared.layout import FieldLayout, FieldSpec, list_keys
 from tests.backends import BACKEND, gradients_of
 from tests.stored import write
-from tests.support import ROOT, python, randomized
+from tests.support import ROOT, python, randomized, sweep
 from tests.test_layer_contract import murmur
 
 RELEASE = ROOT / "tests/stored/0.2.0"
@@ -39,7 +39,7 @@ def random_features(layout, rows, seed=0):
     return {key: part.astype(np.float32) if part.dtype == np.float64 else part for key, part in features.items()}
 
 
-@pytest.mark.parametrize("name", [*fk.models.BUILDERS, "mixed sizes"])
+@pytest.mark.parametrize("name", sweep([*fk.models.BUILDERS, "mixed sizes"], quick=["fmfm", "deep_light"]))
 def test_a_builder_learns_with_fit(name):
     if name == "mixed sizes":
         model = fk.models.fmfm(ENCODER, [2, 3, 4, 2, 2, 3, 5, 4, 2, 1])

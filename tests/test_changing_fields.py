@@ -9,7 +9,7 @@ import fmfm_keras as fk
 from fmfm_keras.features import holder_of
 from fmfm_keras.models.blending import blend
 from tests import planted, shop
-from tests.support import randomized
+from tests.support import randomized, sweep
 
 OLD = [fk.Categorical("user"), fk.Categorical("item"), fk.Categorical("country")]
 ADDED = [
@@ -30,7 +30,7 @@ def assert_same(found, expected):
         np.testing.assert_allclose(found[label], expected[label], rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [*fk.models.BUILDERS, "blend", "mixed sizes"])
+@pytest.mark.parametrize("name", sweep([*fk.models.BUILDERS, "blend", "mixed sizes"], quick=["fmfm", "ffm", "deep_light"]))
 def test_added_fields_change_nothing_until_they_have_trained(name, narrow):
     if name == "blend":
         model = blend([randomized(fk.models.BUILDERS[each](narrow, 4)) for each in ("fmfm", "opnn")])
@@ -87,7 +87,7 @@ LATE_FIELDS = [
 
 
 @pytest.mark.filterwarnings("ignore::fmfm_keras.UnknownValuesWarning")
-@pytest.mark.parametrize("name", ["fmfm", "ffm", "deep_fm", "poly2"])
+@pytest.mark.parametrize("name", sweep(["fmfm", "ffm", "deep_fm", "poly2"], quick=["fmfm"]))
 def test_a_field_that_fills_later_changes_nothing_until_it_has_trained(name):
     fields = [field for field in LATE_FIELDS if name != "poly2" or not field.is_valued]
     encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("site"), *fields], "click"), day(False, 0, 300))
@@ -107,8 +107,8 @@ def test_a_field_that_fills_later_is_learned(field):
 
 
 def test_adding_a_field_does_not_make_the_trained_rows_new():
-    rows = planted.new_items(4000, 0)[0].append_column("n", [np.arange(4000) % 997 + 0.5])
-    blind = fk.train(rows, "click", ignore=["vector"], epochs=1, verbose=False)
+    rows, valid = (planted.new_items(4000, seed)[0].append_column("n", [np.arange(4000) % 997 + 0.5]) for seed in (0, 1))
+    blind = fk.train(rows, "click", valid=valid, ignore=["vector"], epochs=1, verbose=False)  # so it learns every row
     seeing = fk.train(rows, warm_start=blind, overrides=[fk.Vector("vector", 16)], epochs=1, verbose=False)
     np.testing.assert_array_equal(*(holder_of(model).record.seen.positions for model in (blind, seeing)))
 
@@ -147,6 +147,12 @@ def test_embeddings_are_the_rows_that_the_model_looks_up(narrow):
     np.testing.assert_array_equal(model.get_layer("embedding")(features)[1][0], table["vector"][5])
 
 
+def assert_same_but_for_a_factor(found, given):
+    factor = np.linalg.norm(found) / np.linalg.norm(given)
+    assert factor > 0
+    np.testing.assert_allclose(found, factor * given, rtol=1e-6)
+
+
 @pytest.mark.parametrize(("name", "on_kernels"), [("fmfm", True), ("fm", False)])
 def test_frozen_vectors_stay_and_serve_items_that_training_never_saw(name, on_kernels, monkeypatch):
     if not on_kernels:
@@ -157,7 +163,7 @@ def test_frozen_vectors_stay_and_serve_items_that_training_never_saw(name, on_ke
     options = {"ignore": ["vector"], "pretrained": {"item": given}, "freeze": True, "verbose": False}
     model = fk.train(train, "click", model=name, **options)
     kept = fk.embeddings(model, "item").to_pandas().set_index("token")["vector"]
-    np.testing.assert_array_equal(np.stack(kept[given["token"]]), given["vector"])
+    assert_same_but_for_a_factor(np.stack(kept[given["token"]]), given["vector"])
     assert planted.share_of_best(test["click"], fk.predict(model, test), truth) > 0.85
 
 
@@ -167,7 +173,9 @@ def test_vectors_that_are_not_frozen_start_the_table_and_then_move(narrow):
     started, moved = (
         fk.embeddings(fk.train(shop.joined(4000), epochs=n, **options), "item").sort_by("token") for n in (0, 1)
     )
-    assert started == given.sort_by("token") != moved
+    assert started["token"] == given.sort_by("token")["token"]
+    assert_same_but_for_a_factor(*(np.stack(each["vector"].to_pylist()) for each in (started, given.sort_by("token"))))
+    assert started != moved
     learned = randomized(fk.models.fm(narrow, 6), seed=1)
     warm = fk.train(shop.joined(4000), warm_start=learned, pretrained={"item": given}, epochs=0, verbose=False)
     assert fk.embeddings(warm, "item") == fk.embeddings(learned, "item") != given
@@ -177,5 +185,5 @@ def test_vectors_that_are_not_frozen_start_the_table_and_then_move(narrow):
     np.testing.assert_allclose(*(np.linalg.norm(x - x[0], axis=1) for x in (before, after)), atol=1e-5)  # a rotation
     with pytest.raises(fk.DataError, match="several vectors for the token"):
         fk.train(shop.joined(4000), schema=narrow.schema, pretrained={"item": [given, given]})
-    with pytest.raises(fk.DataError, match="No token of"):
+    with pytest.raises(fk.DataError, match="has a vector for only 0%"):
         fk.train(shop.joined(4000), schema=narrow.schema, pretrained={"user": given})

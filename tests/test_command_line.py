@@ -161,6 +161,7 @@ def test_json_has_the_figures_of_training_and_of_the_gate():
     trained, shown = json.loads(done.stdout), list(map(float, re.findall(r"val_auc=([\d.]+)", done.stderr)))
     assert len(shown) == 3
     assert trained["history"]["val_auc"] == pytest.approx(shown, abs=1e-4)
+    assert trained["val_auc"] == pytest.approx(fk.evaluate("m.keras", "valid.csv")["auc"], abs=1e-6)
     auc = fk.evaluate("m.keras", "later.csv")["auc"]
     stopped = command("export m.keras served --unless-worse-on flipped.csv --json")
     assert stopped.exit_code == 3

@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 import fmfm_keras as fk
 from fmfm_keras.compress.pca import principal_bases
 from fmfm_keras.layers._shared import tables
-from tests.support import every_kind, job, randomized, serve
+from tests.support import every_kind, job, randomized, serve, sweep
 
 N, M, K, P = 39, 39 * 3, 16, 741
 
@@ -92,7 +92,7 @@ def test_what_shrink_refuses(encoder):
         fk.shrink(fk.models.fmfm(encoder), {}, variance=95)
 
 
-@pytest.mark.parametrize("name", ["deep_light", "fwfm", "fmfm"])
+@pytest.mark.parametrize("name", sweep(["deep_light", "fwfm", "fmfm"], quick=["deep_light"]))
 def test_pruning_reaches_its_sparsity_and_leaves_the_export(name, log, test_log, tmp_path):
     callbacks = [] if name == "deep_light" else [fk.callbacks.Prune()]
     model = fk.train(log.table, "click", model=name, callbacks=callbacks, epochs=8, verbose=False)

@@ -45,6 +45,7 @@ def assert_learns_as_one_worker(found, alone):
     assert found["auc"] == pytest.approx(alone["auc"], abs=0.002)
 
 
+@pytest.mark.slow
 def test_two_workers_share_the_files_and_resume_after_one_has_died(alone, tmp_path):
     tables = fk.synthetic_shop(6000)
     (tmp_path / "days").mkdir()

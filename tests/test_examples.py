@@ -67,6 +67,7 @@ def test_two_outputs(tmp_path):
     assert conversions.mean() < 0.6 * clicks.mean()
 
 
+@pytest.mark.slow
 def test_builders_with_fit():
     linear, *others = aucs(example("builders_with_fit"))
     assert len(others) == 4
@@ -79,6 +80,7 @@ def test_two_workers():
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("uv"), reason="needs uv, and a Python from 3.9 to 3.12")
+@pytest.mark.slow
 def test_the_rows_that_tensorflow_io_hands_over_train_as_the_avro_file_does(tmp_path):
     table, avro, records = fk.synthetic_log(30_000).table, tmp_path / "clicks.avro", tmp_path / "clicks.tfrecord"
     types = dict.fromkeys(table.column_names, "string") | {"click": "long", "price": "float"}
@@ -111,6 +113,7 @@ def test_the_papers_runs_on_files_in_the_original_layout(name, tmp_path):
     assert [float(auc) > 0.99 for auc in found] == [True, True]
 
 
+@pytest.mark.slow
 def test_compare_models(tmp_path):
     fk.synthetic_log(20_000).write_csv(tmp_path / "log.csv")
     names = ["lr", "fmfm, shrunk", "fmfm, order 3", "dcn"]
@@ -134,6 +137,7 @@ needs_spark = pytest.mark.skipif(
 
 
 @needs_spark
+@pytest.mark.slow
 def test_spark_scores_as_predict_does(tmp_path):
     model = randomized(fk.models.fmfm(shop.encoder_for(*shop.FUNNEL)), 0.1)
     model.save(tmp_path / "model.keras")
@@ -160,6 +164,7 @@ with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() 
 
 
 @needs_spark
+@pytest.mark.slow
 def test_spark_scores_with_the_model_that_the_file_holds_now(tmp_path):
     for name, clicks in (("old", 10), ("new", 90)):
         log = {"user": ["u0"] * 100, "click": np.arange(100) < clicks}

@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -21,14 +22,17 @@ from tests.support import (
     randomized,
     serialized_example,
     serve,
+    slow,
 )
 
 CONTEXT = ["user", "history", "when", "views"]
 MIXED = {"user": 5, "history": 3, "item": 3, "price": 2, "when": 4, "ip": 6, "tags": 5, "views": 2, "score": 1}
+MIXED_FMFM = {"embedding_dim": MIXED, "linear": "feature"}
 SMALL = {"poly2": {"hash_size": 999}, "wide_and_deep": {"crosses": [("user", "tags")], "hash_size": 99}}
 FORBIDDEN = {"PyFunc", "PyFuncStateless", "EagerPyFunc", "XlaLaunch", "XlaCallModule"}
 
 
+@functools.cache
 def ranking(count):
     """A request with `count` candidates, and the same as plain rows."""
     rows = every_kind(count, seed=2, tokens=16)
@@ -73,30 +77,53 @@ def assert_serves_as_predict(model, folder, requests, tolerance=1e-5):
     assert b"_XlaMustCompile\x12\x02(\x01" not in (folder / "saved_model.pb").read_bytes()
 
 
+@pytest.fixture(scope="module")
+def exported(encoder, tmp_path_factory):
+    """Gives a builder's model and the export of its file. Each is made once, so tests leave them as they are."""
+    made = {}
+
+    def model_and_version(name, **options):
+        key = repr((name, options))
+        if key not in made:
+            folder = tmp_path_factory.mktemp(name)
+            model = randomized(fk.models.BUILDERS[name](encoder, **options), 0.2 if name == "autoint" else 0.1)
+            model.save(folder / "model.keras")
+            made[key] = model, fk.export(folder / "model.keras", folder / "served", context=CONTEXT)
+        return made[key]
+
+    return model_and_version
+
+
+@pytest.fixture(scope="module")
+def two_fields():
+    """An encoder whose models are quick to export."""
+    return fk.FieldEncoder.fit(fk.Schema([fk.Categorical("user"), fk.Categorical("item")], "click"), every_kind(400))
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, SMALL.get(name, {})) for name in fk.models.BUILDERS),
-        ("fmfm", {"embedding_dim": MIXED, "linear": "feature"}),
-        ("fmfm", {"activation": "tanh", "order": 3}),
+        ("fmfm", MIXED_FMFM),
+        ("deep_fm", {}),
+        *(slow(name, SMALL.get(name, {})) for name in fk.models.BUILDERS if name != "deep_fm"),
+        slow("fmfm", {"activation": "tanh", "order": 3}),
     ],
 )
-def test_every_builder_reloads_and_serves(name, options, encoder, requests, tmp_path):
-    model = randomized(fk.models.BUILDERS[name](encoder, **options), 0.2 if name == "autoint" else 0.1)
-    model.save(tmp_path / "model.keras")
-    reloaded = keras.saving.load_model(tmp_path / "model.keras")
+def test_every_builder_reloads_and_serves(name, options, exported, requests):
+    model, folder = exported(name, **options)
+    reloaded = keras.saving.load_model(folder.parent.with_name("model.keras"))
     np.testing.assert_array_equal(fk.predict(reloaded, requests), fk.predict(model, requests))
     assert fk.cost(reloaded) == fk.cost(model)
-    assert_serves_as_predict(model, fk.export(reloaded, tmp_path / "served", context=CONTEXT), requests)
+    assert_serves_as_predict(model, folder, requests)
 
 
 @pytest.mark.parametrize(
     ("name", "options", "cache"),
     [
-        ("fm", {}, True),
-        ("fwfm", {"pairs": [("user", "item"), ("tags", "price"), ("ip", "history"), ("score", "user")]}, True),
-        ("fvfm", {"linear": None}, "flops"),
-        ("fmfm", {"embedding_dim": MIXED}, "flops"),
+        slow("fm", {}, True),
+        slow("fwfm", {"pairs": [("user", "item"), ("tags", "price"), ("ip", "history"), ("score", "user")]}, True),
+        slow("fvfm", {"linear": None}, "flops"),
+        slow("fmfm", {"embedding_dim": MIXED}, "flops"),
         ("fmfm", {"embedding_dim": MIXED}, "memory"),
     ],
 )
@@ -130,8 +157,8 @@ def test_each_side_of_the_cache_is_least_in_its_own_measure(encoder, tmp_path):
     [
         ("fmfm", "int8", False, 0.02),
         ("fm", "float16", False, 1e-3),
-        ("fmfm", "int8", True, 0.03),
-        ("poly2", "int8", False, 0.02),
+        slow("fmfm", "int8", True, 0.03),
+        slow("poly2", "int8", False, 0.02),
     ],
 )
 def test_quantised_tables_stay_close(name, quantize, cache, tolerance, encoder, requests, tmp_path):
@@ -153,12 +180,12 @@ def test_weights_are_stored_once_and_int8_takes_under_a_third(dim, log, tmp_path
     assert 3 * (stored_bytes(small, tf.int8) + stored_bytes(small, tf.float32)) < fk.cost(model).bytes
 
 
-def test_requests_that_the_server_has_batched_rank_apart(encoder, tmp_path):
+def test_requests_that_the_server_has_batched_rank_apart(exported):
     rows = every_kind(6, seed=3)
     rows |= {name: [rows[name][0]] * 3 + [rows[name][3]] * 3 for name in CONTEXT}
     request = {name: values[::3] if name in CONTEXT else [values[:3], values[3:]] for name, values in rows.items()}
-    models = [randomized(builder(encoder), 0.1) for builder in (fk.models.fmfm, fk.models.deep_fm)]
-    results = serve(*(job(fk.export(model, tmp_path, context=CONTEXT), request, "rank") for model in models))
+    models, folders = zip(exported("fmfm", **MIXED_FMFM), exported("deep_fm"))
+    results = serve(*(job(folder, request, "rank") for folder in folders))
     for model, result in zip(models, results):
         np.testing.assert_allclose(result, fk.predict(model, rows).reshape(2, 3), atol=1e-5)
 
@@ -202,10 +229,12 @@ def test_the_server_reads_other_spellings_as_predict_does(tmp_path):
     assert len(set(result)) == 3
 
 
-@pytest.mark.parametrize("options", [{}, {"cache": True}])
-def test_a_malformed_value_scores_nan_and_spares_the_rest_of_the_batch(options, encoder, requests, tmp_path):
-    model = randomized(fk.models.fm(encoder))
-    folder, expected = fk.export(model, tmp_path, context=CONTEXT, **options), fk.predict(model, requests)[:2]
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_malformed_value_scores_nan_and_spares_the_rest_of_the_batch(cache, exported, requests, tmp_path):
+    model, folder = exported("fmfm", **MIXED_FMFM)
+    if cache:
+        folder = fk.export(model, tmp_path, context=CONTEXT, cache=True)
+    expected = fk.predict(model, requests)[:2]
     faults = [
         {"when": "17.5.2024"},
         {"when": "2023-02-29T10:00"},
@@ -240,9 +269,9 @@ def test_the_encoder_by_itself_raises_and_names_the_column(encoder, requests):
             encoder({name: tf.constant(values) for name, values in (row | change).items()})
 
 
-def test_warm_up_records_are_the_servers_protos_and_run(encoder, tmp_path):
+def test_warm_up_records_are_the_servers_protos_and_run(exported):
     logs = pytest.importorskip("tensorflow_serving.apis.prediction_log_pb2")
-    folder = fk.export(fk.models.fmfm(encoder), tmp_path, context=CONTEXT)
+    _, folder = exported("fmfm", **MIXED_FMFM)
     assert meta_graph(folder).signature_def["classify"].method_name == "tensorflow/serving/classify"
     loaded, names = tf.saved_model.load(folder), set()
     for record in tf.data.TFRecordDataset(str(folder / "assets.extra/tf_serving_warmup_requests")):
@@ -283,8 +312,8 @@ def test_a_cache_too_large_is_refused_before_it_is_built(encoder, tmp_path, monk
     assert not list(tmp_path.iterdir())
 
 
-def test_a_failed_export_leaves_the_previous_version_whole(encoder, requests, tmp_path, monkeypatch):
-    model = randomized(fk.models.fm(encoder))
+def test_a_failed_export_leaves_the_previous_version_whole(two_fields, requests, tmp_path, monkeypatch):
+    model = randomized(fk.models.fm(two_fields))
     expected, first = fk.predict(model, requests), fk.export(model, tmp_path)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
         patch.setattr(os, "fsync", lambda _: (_ for _ in ()).throw(OSError("The disk is full")))
@@ -296,8 +325,8 @@ def test_a_failed_export_leaves_the_previous_version_whole(encoder, requests, tm
     np.testing.assert_allclose(serve(job(first, requests))[0], expected, atol=1e-5)
 
 
-def test_a_killed_export_leaves_no_version(encoder, tmp_path):
-    fk.models.lr(encoder).save(tmp_path / "model.keras")
+def test_a_killed_export_leaves_no_version(two_fields, tmp_path):
+    fk.models.lr(two_fields).save(tmp_path / "model.keras")
     script = """
 import os, keras, fmfm_keras as fk
 os.fsync = lambda _: os.kill(os.getpid(), 9)
@@ -306,7 +335,7 @@ fk.export(keras.saving.load_model("model.keras"), "served")"""
     (left,) = (tmp_path / "served").iterdir()
     assert (left / "saved_model.pb").exists()
     assert not left.name.isdigit()
-    assert fk.export(fk.models.lr(encoder), tmp_path / "served").name == "1"
+    assert fk.export(fk.models.lr(two_fields), tmp_path / "served").name == "1"
 
 
 def test_exports_at_once_get_different_versions(tmp_path):

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import fmfm_keras as fk
 from tests.support import ROOT, python
@@ -58,6 +59,7 @@ def test_an_install_from_git_trains_and_exports(tmp_path):
     np.testing.assert_allclose(served, saved, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_shell_script_retrains_gates_and_scores_from_a_wheel(tmp_path):
     installed = install("wheel", tmp_path)
     for day in range(3):

@@ -13,7 +13,7 @@ import fmfm_keras as fk
 from fmfm_keras.kernels import memory, threads
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.training import choosing_steps, parking, running
-from tests.support import EVERY_KIND, every_kind, randomized
+from tests.support import EVERY_KIND, every_kind, randomized, sweep
 
 ROWS = every_kind(500) | {"weight": np.random.default_rng(0).uniform(0, 3, 500)}
 OPTIONS = {"epochs": 2, "batch_size": 128, "verbose": False}
@@ -61,7 +61,7 @@ def assert_same_on_both_paths(build, steppers, monkeypatch):
         np.testing.assert_allclose(history[name], plain_history[name], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", sorted(fk.models.BUILDERS.keys() - {"ffm"}))
+@pytest.mark.parametrize("name", sweep(sorted(fk.models.BUILDERS.keys() - {"ffm"}), quick=["fmfm", "deep_fm"]))
 def test_every_builder_takes_the_same_steps(name, weighted, steppers, monkeypatch):
     def build():
         # Few units, since one whose input rounds to the other side of 0 sends the two runs apart.

@@ -136,6 +136,7 @@ def test_property_the_ffm_kernel_matches_loops(seed):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_property_tests_pass_with_bounds_checks(tmp_path):
     environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     printed = python("-m", "pytest", __file__, "-qk", "test_property_", env=environment, cwd=ROOT).stdout

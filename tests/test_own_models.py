@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import fmfm_keras as fk
-from tests.support import every_kind, ids_of, job, python, randomized, serialized_example, serve
+from tests.support import every_kind, ids_of, job, python, randomized, serialized_example, serve, sweep
 from tests.test_export import CONTEXT, assert_serves_as_predict, stored_bytes
 
 
@@ -54,7 +54,7 @@ def model_of(encoder, term):
     return randomized(keras.Model(inputs, fk.layers.ClickProbability()([term(encoder, features)])))
 
 
-@pytest.mark.parametrize("name", TERMS)
+@pytest.mark.parametrize("name", sweep(TERMS, quick=["subclassed table"]))
 def test_they_are_served_and_quantised(name, encoder, requests, tmp_path):
     model = model_of(encoder, TERMS[name])
     assert_serves_as_predict(model, fk.export(model, tmp_path, context=CONTEXT), requests)

@@ -7,7 +7,7 @@ import pytest
 
 import fmfm_keras as fk
 from tests import planted, shop
-from tests.support import ids_of, logit, meta_graph, randomized, read_as, written
+from tests.support import ids_of, logit, meta_graph, randomized, read_as, slow, sweep, written
 
 
 def test_a_vector_serves_for_items_that_are_all_new():
@@ -81,7 +81,7 @@ def test_a_history_keeps_its_latest_items_in_the_items_vocabulary():
         fk.Schema([fk.Numeric("item"), fk.History("past", of="item")], "click")
 
 
-@pytest.mark.parametrize("name", fk.models.BUILDERS)
+@pytest.mark.parametrize("name", sweep(fk.models.BUILDERS, quick=["fmfm"]))
 def test_every_builder_learns_with_a_vector_a_history_and_several_labels(name, tmp_path):
     options = {"hash_size": 999} if name == "poly2" else {}
     model = fk.models.BUILDERS[name](shop.encoder_for(*shop.LABELS), **options)
@@ -92,30 +92,45 @@ def test_every_builder_learns_with_a_vector_a_history_and_several_labels(name, t
         assert after[label][measure] < before[label][measure]
 
 
-def test_every_form_of_export_serves_as_predict(tmp_path):
-    rate, number = fk.Label("click", kind="rate"), fk.Label("seconds", kind="number")
-    mixed = {"user": 5, "past_items": 3, "item": 3, "text_vector": 4, "price": 2, "country": 2}
-    cases = [
-        ("fmfm", shop.LABELS, {"embedding_dim": mixed, "linear": "feature"}, shop.CONTEXT, {}),
+RATE, NUMBER = fk.Label("click", kind="rate"), fk.Label("seconds", kind="number")
+MIXED = {"user": 5, "past_items": 3, "item": 3, "text_vector": 4, "price": 2, "country": 2}
+
+
+def checked_signatures(folder, name, labels, options, context, **form):
+    """Of an export that serves as its model predicts."""
+    model = randomized(fk.models.BUILDERS[name](shop.encoder_for(*labels), **options), 0.15)
+    model.save(folder / "model.keras")
+    version = fk.export(folder / "model.keras", folder / "served", context=context, **form)
+    shop.assert_all_serve_as_predict([(model, version, context, 0.02 if "quantize" in form else 1e-5)])
+    return meta_graph(version).signature_def
+
+
+def test_several_labels_are_served_as_predict(tmp_path):
+    options = {"embedding_dim": MIXED, "linear": "feature"}
+    signatures = checked_signatures(tmp_path, "fmfm", shop.LABELS, options, shop.CONTEXT)
+    assert set(signatures["rank"].outputs) == {"click", "bought", "seconds", "click_and_bought"}
+    assert "classify" not in signatures
+
+
+def test_one_number_is_served_as_predict(tmp_path):
+    signatures = checked_signatures(tmp_path, "fwfm", [NUMBER], {}, ["item", "text_vector"])
+    assert set(signatures["serving_default"].outputs) == {"seconds"}
+    assert "classify" not in signatures
+    assert signatures["regress"].method_name == "tensorflow/serving/regress"
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "options", "context", "form"),
+    [
         ("fm", shop.FUNNEL, {}, ["past_items"], {"cache": True}),
-        ("fwfm", [number], {}, ["item", "text_vector"], {}),
-        ("mmoe", shop.FUNNEL, {"linear": "feature"}, shop.CONTEXT, {}),
-        ("ffm", [rate], {}, shop.CONTEXT, {}),
-        ("attentive_ffm", ["click"], {}, shop.CONTEXT, {}),
-        ("fmfm", shop.LABELS, {}, shop.CONTEXT, {"quantize": "int8"}),
-    ]
-    exports = []
-    for name, labels, options, context, form in cases:
-        model = randomized(fk.models.BUILDERS[name](shop.encoder_for(*labels), **options), 0.15)
-        model.save(tmp_path / "model.keras")
-        folder = fk.export(tmp_path / "model.keras", tmp_path / "served", context=context, **form)
-        exports.append((model, folder, context, 0.02 if "quantize" in form else 1e-5))
-    shop.assert_all_serve_as_predict(exports)
-    several, _, one_number = (meta_graph(folder).signature_def for _, folder, _, _ in exports[:3])
-    assert set(several["rank"].outputs) == {"click", "bought", "seconds", "click_and_bought"}
-    assert set(one_number["serving_default"].outputs) == {"seconds"}
-    assert "classify" not in [*several, *one_number]
-    assert one_number["regress"].method_name == "tensorflow/serving/regress"
+        slow("mmoe", shop.FUNNEL, {"linear": "feature"}, shop.CONTEXT, {}),
+        slow("ffm", [RATE], {}, shop.CONTEXT, {}),
+        slow("attentive_ffm", ["click"], {}, shop.CONTEXT, {}),
+        slow("fmfm", shop.LABELS, {}, shop.CONTEXT, {"quantize": "int8"}),
+    ],
+)
+def test_every_other_form_of_export_serves_as_predict(name, labels, options, context, form, tmp_path):
+    checked_signatures(tmp_path, name, labels, options, context, **form)
 
 
 @pytest.mark.parametrize("name", ["fmfm", "ffm"])

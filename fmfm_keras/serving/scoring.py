@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from fmfm_keras.features import Field, encoder_of
-from fmfm_keras.features.kinds.encoded import Fault, Raw
+from fmfm_keras.features.kinds.encoded import Raw
 from fmfm_keras.layers._shared.abilities import Abilities
 from fmfm_keras.layers._shared.layout import Features
 from fmfm_keras.layers._shared.scopes import Substitute, substituted
@@ -58,16 +58,15 @@ class Scoring:
         """Whether a ranking takes only one number for each pair of a context and a candidate."""
         return bool(self._forms) and not self.encoder.layout.histories and not self._borrowing
 
-    def rows(self, raw: Raw, faults: Sequence[Fault] = ()) -> list[Tensor]:
+    def rows(self, raw: Raw) -> list[Tensor]:
         """`[batch]` columns to `[batch]` predictions."""
-        faulty = [fault.is_faulty for fault in faults]
         if self._is_cached:
             grids = self.rank({name: x if name in self._context else x[:, None] for name, x in raw.items()})
-            return [_without_faulty(grid[:, 0], faulty) for grid in grids]
-        features, more = self.encoder.coder.from_tensors(raw, self.encoder.schema.fields)
+            return [grid[:, 0] for grid in grids]
+        features, faults = self.encoder.coder.from_tensors(raw, self.encoder.schema.fields)
         with substituted(self._substitutes):
             predictions = predictions_of(self._model, self._model(features, training=False))
-        return self._outputs(predictions, [*faulty, *(fault.is_faulty for fault in more)])
+        return self._outputs(predictions, [fault.is_faulty for fault in faults])
 
     def rank(self, raw: Raw) -> list[Tensor]:
         """`[requests]` context columns and `[requests, N]` or `[1, N]` others to `[requests, N]` predictions."""
@@ -121,8 +120,8 @@ class Scoring:
 
     def _outputs(self, predictions: Sequence[Tensor], faulty: Sequence[Tensor]) -> list[Tensor]:
         schema = self.encoder.schema
-        return [_without_faulty(x, faulty) for x in schema.with_joints(dict(zip(schema.labels, predictions))).values()]
+        return [without_faulty(x, faulty) for x in schema.with_joints(dict(zip(schema.labels, predictions))).values()]
 
 
-def _without_faulty(scores: Tensor, faulty: Sequence[Tensor]) -> Tensor:
+def without_faulty(scores: Tensor, faulty: Sequence[Tensor]) -> Tensor:
     return tf.where(functools.reduce(operator.or_, faulty), np.nan, scores) if faulty else scores

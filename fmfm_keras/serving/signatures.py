@@ -11,7 +11,7 @@ from fmfm_keras.features import Schema
 from fmfm_keras.features.kinds.encoded import Raw
 from fmfm_keras.runtime import tf
 from fmfm_keras.serving.examples import columns_of
-from fmfm_keras.serving.scoring import Scoring
+from fmfm_keras.serving.scoring import Scoring, without_faulty
 from fmfm_keras.serving.text import numbers_in, vectors_in
 from fmfm_keras.tensor import Tensor
 
@@ -46,17 +46,23 @@ def safe_names(names: Sequence[str]) -> dict[str, str]:
 
 def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> dict[str, Signature]:
     records = [tf.TensorSpec([None], tf.string, "inputs")]
+    by_rows = _by_columns(scoring.rows, schema, schema.input_columns)
+
+    def scores_of(records: Tensor) -> list[Tensor]:
+        columns, faults = columns_of(records, scoring.encoder)
+        scores = by_rows(*(columns[name] for name in schema.input_columns))
+        return [without_faulty(scores[name], [fault.is_faulty for fault in faults]) for name in schema.output_names]
 
     def classify(records: Tensor) -> dict[str, Tensor]:
-        scores, classes = scoring.rows(*columns_of(records, scoring.encoder)), schema.output_names
+        scores, classes = scores_of(records), schema.output_names
         if isinstance(schema.label, str):
             scores, classes = [1 - scores[0], scores[0]], ("0", "1")
         return {"scores": tf.stack(scores, 1), "classes": tf.tile([classes], [tf.size(records), 1])}
 
     def regress(records: Tensor) -> dict[str, Tensor]:
-        return {"outputs": scoring.rows(*columns_of(records, scoring.encoder))[0]}
+        return {"outputs": scores_of(records)[0]}
 
-    signatures = {"serving_default": _by_columns(scoring.rows, schema, schema.input_columns)}
+    signatures = {"serving_default": by_rows}
     if all(label.is_binary for label in schema.targets):
         signatures[CLASSIFY] = _traced(classify, records)
     elif len(schema.labels) == 1:

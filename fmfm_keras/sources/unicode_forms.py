@@ -46,18 +46,20 @@ def composed_tensor(tokens: Tensor) -> Tensor:
 
 
 def _compose(tokens: Tensor) -> Tensor:
+    """With raw ops, since ragged tensors take four times as many, and each makes an export slower to write and load."""
     pairs, results = (tf.constant(part) for part in _compositions())
-    ended = tf.strings.unicode_decode(tf.strings.join([tokens, " "]), "UTF-8")  # so that no pair spans two tokens
-    points, rows = tf.cast(ended.flat_values, tf.int64), ended.value_rowids()
+    ended = tf.strings.join([tokens, " "])  # so that no pair spans two tokens
+    starts, points = tf.raw_ops.UnicodeDecode(input=ended, input_encoding="UTF-8")
+    points = tf.cast(points, tf.int64)
     for _ in range(_MOST_ACCENTS):
         with_next = points * _CODE_POINTS + tf.roll(points, -1, 0)
-        places = tf.minimum(tf.searchsorted(pairs, with_next), tf.size(pairs) - 1)
+        places = tf.minimum(tf.searchsorted(pairs, with_next), pairs.shape[0] - 1)
         joins = tf.gather(pairs, places) == with_next
-        kept = ~tf.roll(joins, 1, 0)
-        points = tf.boolean_mask(tf.where(joins, tf.gather(results, places), points), kept)
-        rows = tf.boolean_mask(rows, kept)
-    joined = tf.RaggedTensor.from_value_rowids(tf.cast(points, tf.int32), rows, ended.nrows(), validate=False)
-    return tf.strings.strip(tf.strings.unicode_encode(joined, "UTF-8"))
+        kept = tf.reshape(tf.where(~tf.roll(joins, 1, 0)), [-1])
+        points = tf.gather(tf.where(joins, tf.gather(results, places), points), kept)
+        starts = tf.searchsorted(kept, starts, out_type=tf.int64)
+    points = tf.cast(points, tf.int32)
+    return tf.strings.strip(tf.raw_ops.UnicodeEncode(input_values=points, input_splits=starts, output_encoding="UTF-8"))
 
 
 @functools.cache
