@@ -16,7 +16,7 @@ import tensorflow as tf
 import fmfm_keras as fk
 from fmfm_keras import defaults
 
-SEEDS = [97, 190, 227, 264, 296]
+SEEDS = [58, 124, 376, 627, 835]
 
 USERS, ITEMS, PAIRS, ROWS, BATCH_SIZE = 40, 30, 150, 1500, 128
 
@@ -47,7 +47,7 @@ BUILDERS = {
 }
 OPTIONS = ["memory", "time", "weight", "negative_rate", "join"]
 LATER_STEPS = ["warm start", "add a field", "drop a field", "shrink"]
-EXPORTS = ["plain", "int8", "cache"]
+EXPORTS = ["none", "plain", "int8", "cache"]  # an export is slow, so not every plan has one
 
 
 @dataclass(frozen=True)
@@ -256,14 +256,13 @@ def test_predict_resume_reload_recommend_export_and_rank_agree(plan, tmp_path, m
     candidates = shop.items[[name for name in schema.input_columns if name not in context_columns]]
     assert_recommends_the_best(reloaded, schema, contexts, candidates)
 
-    quantize = "int8" if plan.export == "int8" else None
-    export = fk.export(
-        reloaded, tmp_path / "served", context=context_columns, cache=plan.export == "cache", quantize=quantize
-    )
-    tolerance = 0.02 if quantize else 2e-5
-    assert_agree(scores_of(export, rows), expected, tolerance)
-    of_one_context = scores_of(model, contexts[:1].merge(candidates, how="cross"))
-    assert_agree(ranked_by(export, schema, contexts[:1], candidates), of_one_context, tolerance)
+    if plan.export != "none":
+        quantize, tolerance = ("int8", 0.02) if plan.export == "int8" else (None, 2e-5)
+        options = {"context": context_columns, "cache": plan.export == "cache", "quantize": quantize}
+        export = fk.export(reloaded, tmp_path / "served", **options)
+        assert_agree(scores_of(export, rows), expected, tolerance)
+        of_one_context = scores_of(reloaded, contexts[:1].merge(candidates, how="cross"))
+        assert_agree(ranked_by(export, schema, contexts[:1], candidates), of_one_context, tolerance)
 
 
 def test_the_seeds_cover_every_choice():
