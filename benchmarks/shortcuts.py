@@ -5,7 +5,7 @@ import numpy as np
 
 import fmfm_keras as fk
 from benchmarks.tools import BATCH, CRITEO, StepClock, fit_rate, print_table, with_a_list
-from fmfm_keras.layers._shared import tensorflow_only
+from fmfm_keras.core import tensorflow_only
 
 ROUNDS = 3
 

@@ -16,7 +16,7 @@ import pyarrow.csv
 import fmfm_keras as fk
 from benchmarks.tools import Shape, print_table
 from fmfm_keras.runtime import tf
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 SHAPE, FILES, ROWS_A_FILE = Shape(39, 200_000), 4, 100_000
 
@@ -24,14 +24,14 @@ SHAPE, FILES, ROWS_A_FILE = Shape(39, 200_000), 4, 100_000
 def work(folder: str, builder: str) -> None:
     """Prints the CPU seconds before the first step and in the second epoch, and the bytes it hands over in a step."""
     strategy = tf.distribute.MultiWorkerMirroredStrategy() if "TF_CONFIG" in os.environ else None
-    marks, sent, exchange = [time.process_time()], [], Team._collective
+    marks, sent, exchange = [time.process_time()], [], WorkerGroup._collective
 
-    def counted(team, operation, tensor, **options):
+    def counted(workers, operation, tensor, **options):
         if not tf.executing_eagerly():  # the step, as it is traced
             sent.append(tensor.shape.num_elements() * tensor.dtype.size)
-        return exchange(team, operation, tensor, **options)
+        return exchange(workers, operation, tensor, **options)
 
-    Team._collective = counted
+    WorkerGroup._collective = counted
 
     def note(*_) -> None:
         marks.append(time.process_time())

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import keras
 
-from fmfm_keras.layers._shared.abilities import Abilities
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.core.protocol import Abilities
+from fmfm_keras.core.walk import walk
 
 type Logs = Mapping[str, float] | None
 

@@ -2,6 +2,6 @@
 
 from fmfm_keras.features.kinds import Encoded, Field, Learner
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.layers._shared.pairs import BilinearInteraction
+from fmfm_keras.layers.bilinear_interaction import BilinearInteraction
 
 __all__ = ["BilinearInteraction", "Encoded", "Field", "Learner", "Vocabulary"]

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from fmfm_keras.core.protocol import register
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.layers._shared.abilities import register
 from fmfm_keras.tensor import Tensor
 
 

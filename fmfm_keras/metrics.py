@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.backend import index_dtype
+from fmfm_keras.core.backend import index_dtype
+from fmfm_keras.core.protocol import register
 from fmfm_keras.tensor import Tensor
 
 __all__ = ["AUC"]

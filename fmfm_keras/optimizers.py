@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.backend import IS_TENSORFLOW
-from fmfm_keras.layers._shared.tensorflow_only import row_adam
+from fmfm_keras.core import backend
+from fmfm_keras.core.backend import IS_TENSORFLOW
+from fmfm_keras.core.protocol import register
+from fmfm_keras.embedding import row_adam
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 

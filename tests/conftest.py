@@ -10,14 +10,15 @@ os.environ |= {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
 }
-# Importing TensorFlow and tracing make millions of objects, which the collector would walk again and again.
-gc.set_threshold(50_000)
 
 import keras
 import pytest
 
 import fmfm_keras as fk
 from tests.support import EVERY_KIND, every_kind
+
+# Tracing makes millions of objects, which the collector would walk again and again.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,8 @@ import pytest
 import tensorflow as tf
 
 import fmfm_keras as fk
+from tests.serving.test_export import as_examples
 from tests.support import ROOT, job, serve
-from tests.test_export import as_examples
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SERVING = ROOT / "docs/serving.md"

@@ -1,4 +1,4 @@
-"""One worker of a team, for test_distributed.py. It runs the jobs that its arguments name, and prints JSON."""
+"""One worker of a workers, for test_distributed.py. It runs the jobs that its arguments name, and prints JSON."""
 
 import json
 import os
@@ -12,9 +12,9 @@ import tensorflow as tf
 
 import fmfm_keras as fk
 from fmfm_keras.sources import reader
-from fmfm_keras.team import Team
 from fmfm_keras.training.identity import digest_of_weights
 from fmfm_keras.training.steps.base import Stepper
+from fmfm_keras.workers import WorkerGroup
 from tests import shop
 
 OPTIONS = {"weight": "mark", "epochs": 6, "embedding_dim": 32, "verbose": False}
@@ -52,7 +52,7 @@ def unbroken(strategy):
     marks = np.concatenate([call.args[1]["weight"] for call in batches.call_args_list])
     found = {"files": sorted(files), "times seen": np.unique(marks, return_counts=True)[1].tolist()}
     found |= {"auc": fk.evaluate(model, "valid*.csv")["auc"]}
-    if (team := Team.of(strategy)).count > 1 and team.is_chief:
+    if (workers := WorkerGroup.of(strategy)).count > 1 and workers.is_chief:
         found["auc alone"] = auc_alone_on([call.args[1] for call in batches.call_args_list], fk.settings_of(model))
     return summary(model) | found
 
@@ -73,7 +73,7 @@ def with_checkpoint(strategy, callbacks=()):
 
 def dying(strategy):
     def die(epoch, logs):
-        if epoch == 2 and not Team.of(strategy).is_chief:
+        if epoch == 2 and not WorkerGroup.of(strategy).is_chief:
             os.kill(os.getpid(), signal.SIGKILL)
 
     return with_checkpoint(strategy, [keras.callbacks.LambdaCallback(on_epoch_end=die)])

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import limits
+from fmfm_keras.core.layout import Features, FieldLayout
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
+from fmfm_keras.embedding.lookup import Embeddings
 from fmfm_keras.features import FieldEncoder, encoder_of
-from fmfm_keras.layers._shared.layout import Features, FieldLayout
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.structure import Structure, structures_of
 from fmfm_keras.runtime import require_tensorflow_backend, tf
 from fmfm_keras.scoring.predictors import encoded_tables

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.layout import list_keys
 from fmfm_keras.data import encoded
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.layers._shared.layout import list_keys
 
 
 def pair_information(encoder: FieldEncoder, table: pa.RecordBatch) -> np.ndarray:

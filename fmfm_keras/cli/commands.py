@@ -91,7 +91,7 @@ def main() -> None:
 def train(config: Config, source: Sequence[str], out: str, **given: Any) -> Result:
     """Train a model, and save it."""
     from fmfm_keras.runtime import tf
-    from fmfm_keras.team import Team
+    from fmfm_keras.workers import WorkerGroup
 
     _refuse_evaluator()
     target = _model_file(out)
@@ -107,7 +107,7 @@ def train(config: Config, source: Sequence[str], out: str, **given: Any) -> Resu
     label = labels[0] if len(labels) == 1 else labels or None
     options = _for_training(config, given) | builder_options
     model = fk.train(config.source(source), label, overrides=config.fields(), strategy=strategy, **options)
-    if Team.of(strategy).is_chief:
+    if WorkerGroup.of(strategy).is_chief:
         model.save(target)
     return {"out": target, "model": model.name, **_figures_of_run(model), **fk.settings_of(model)}
 
@@ -213,9 +213,9 @@ def _check_builder_options(options: Mapping[str, Any]) -> None:
 
 def _figures_of_run(model: keras.Model) -> Result:
     """The measures of each epoch, and those of the one whose weights were kept, if any rows validated."""
-    from fmfm_keras.features import holder_of
+    from fmfm_keras.features import input_layer_of
 
-    history, record = model.history.history, holder_of(model).record
+    history, record = model.history.history, input_layer_of(model).record
     figures = {"epochs": len(history.get("loss", ()))}
     if history and record and (kept := record.settings.get("kept_epoch")):
         figures["kept_epoch"] = kept

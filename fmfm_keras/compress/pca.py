@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.layers.table_layer import TableLayer
 
 _FEWEST = 2  # as in the authors' code
 

@@ -8,7 +8,7 @@ import numpy as np
 from fmfm_keras.compress.pca import Basis
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers import PredictedNumber
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.head_parts import HeadParts
 from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.models.structure import Structure, quadratic_structures

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fmfm_keras import defaults
 from fmfm_keras.compress.pca import principal_bases
 from fmfm_keras.compress.projection import project, project_rows, smaller_model
-from fmfm_keras.features import Schema, encoder_of, holder_of
+from fmfm_keras.features import Schema, encoder_of, input_layer_of
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.models.cost import cost
 from fmfm_keras.models.loading import load_model
@@ -55,7 +55,7 @@ def shrink(
             f'variance must be a share in (0, 1], such as 0.95, and method "project" or "paper"; '
             f"got {variance!r} and {method!r}."
         )
-    record = holder_of(model).record
+    record = input_layer_of(model).record
     earlier = record or TrainingRecord()
     options = {"seed": earlier.seed, "sampled_rate": earlier.sampled_rate} | options
     if valid is None and method == "paper":
@@ -64,7 +64,7 @@ def shrink(
     with (options.get("strategy") or tf.distribute.get_strategy()).scope(), seeded(options["seed"]):
         small = smaller_model(large, encoder, bases)
     if method == "project":
-        holder_of(small).record = earlier  # so that it validates on no row that `model` has learned
+        input_layer_of(small).record = earlier  # so that it validates on no row that `model` has learned
         project(large, small, bases)
         rate = defaults.FINE_TUNE_RATE * recipe_of(small, encoder.totals.rows).learning_rate
         options = {"epochs": defaults.FINE_TUNE_EPOCHS, "learning_rate": rate} | options

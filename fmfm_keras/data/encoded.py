@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.backend import IS_TENSORFLOW
+from fmfm_keras.core.layout import Features, FieldLayout
 from fmfm_keras.features import FieldEncoder, Schema
-from fmfm_keras.layers._shared.backend import IS_TENSORFLOW
-from fmfm_keras.layers._shared.layout import Features, FieldLayout
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch
 

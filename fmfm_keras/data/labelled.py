@@ -7,7 +7,7 @@ import numpy as np
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import Label, Schema
 from fmfm_keras.sources import Batch
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 
 def with_some_label(schema: Schema, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -21,7 +21,7 @@ def with_some_label(schema: Schema, batches: Iterable[Batch]) -> Iterator[Batch]
             yield batch
 
 
-def lacking_values(schema: Schema, batches: Iterable[Batch], team: Team) -> tuple[Label, str] | None:
+def lacking_values(schema: Schema, batches: Iterable[Batch], workers: WorkerGroup) -> tuple[Label, str] | None:
     """A label that does not vary, and what no row does, if there is one. Rows of weight 0 do not count."""
     ranges = dict.fromkeys(schema.targets, (np.inf, -np.inf))
     for batch in batches:
@@ -32,13 +32,13 @@ def lacking_values(schema: Schema, batches: Iterable[Batch], team: Team) -> tupl
         if not any(label.lacking(*seen) for label, seen in ranges.items()):
             break
     for label, (low, high) in ranges.items():
-        if lack := label.lacking(min(team.values(float(low))), max(team.values(float(high)))):
+        if lack := label.lacking(min(workers.values(float(low))), max(workers.values(float(high)))):
             return label, lack
     return None
 
 
-def require_varied_labels(schema: Schema, batches: Iterable[Batch], origin: str, team: Team) -> None:
-    if (lacking := lacking_values(schema, batches, team)) is None:
+def require_varied_labels(schema: Schema, batches: Iterable[Batch], origin: str, workers: WorkerGroup) -> None:
+    if (lacking := lacking_values(schema, batches, workers)) is None:
         return
     label, lack = lacking
     rows = "row" + (" with a weight above 0" if schema.weight else "")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fmfm_keras import allocator, sources
+from fmfm_keras.core.layout import FieldLayout
 from fmfm_keras.data import encoded
 from fmfm_keras.data.store import RowStore
 from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.layers._shared.layout import FieldLayout
 from fmfm_keras.runtime import Dataset, require_tensorflow, tf
 from fmfm_keras.sources import Source
 

@@ -52,9 +52,9 @@ def synthetic_shop(rows: int, seed: int = 0) -> SyntheticShop:
             clicked[user].append(item)
     buys = clicks & (random.random(rows) < _sigmoid((ages[users] - 45) / 20 - np.log(prices[items] / 10)))
     seconds = np.where(clicks, random.gamma(4, 8 + 3 * np.tanh(suits) + prices[items] ** 0.5).round(1), np.nan)
-    moments = np.datetime64("2026-03-01", "s") + np.sort(random.integers(_DAYS * 86_400, size=rows))
+    timestamps = np.datetime64("2026-03-01", "s") + np.sort(random.integers(_DAYS * 86_400, size=rows))
 
-    log = {"when": moments, "user": user_names[users], "item": item_names[items], "past_items": past}
+    log = {"when": timestamps, "user": user_names[users], "item": item_names[items], "past_items": past}
     outcomes = {
         "click": clicks.astype(np.int8),
         "bought": buys.astype(np.int8),

@@ -12,7 +12,7 @@ from fmfm_keras.data import encoded
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.spool import Spool
-from fmfm_keras.team import ALONE, Team
+from fmfm_keras.workers import ALONE, WorkerGroup
 
 CHUNK_ROWS = 1 << 17
 
@@ -23,7 +23,7 @@ class RowStore:
     With a seed, each chunk of rows is shuffled as it is stored. An epoch is then made of windows that take
     an equal slice of every chunk, so that each window is a fair sample even of a sorted file.
 
-    In a team each worker stores its own rows. A window is then pooled from all, so all workers get the same batches,
+    Each worker stores its own rows. A window is then pooled from all, so all workers get the same batches,
     and each row comes once an epoch however unequal their shares are.
 
     Attributes:
@@ -36,9 +36,9 @@ class RowStore:
         batches: Iterable[Batch],
         seed: int | None,
         labelled: bool = True,
-        team: Team = ALONE,
+        workers: WorkerGroup = ALONE,
     ) -> None:
-        self.seed, self.team = seed, team
+        self.seed, self.workers = seed, workers
         self._spool = Spool()
         tables = (encoded.encode(encoder, batch, labelled) for batch in batches)
         for number, chunk in enumerate(encoded.rebatch(tables, CHUNK_ROWS)):
@@ -46,7 +46,7 @@ class RowStore:
                 chunk = chunk.take(np.random.default_rng([seed, 0, number]).permutation(len(chunk)))
             self._spool.append(chunk)
         self._own_rows = sum(self._spool.lengths)
-        self.rows = team.total(self._own_rows)
+        self.rows = workers.total(self._own_rows)
         self.longest_lists = encoded.longest_lists(self.chunks(), encoder.layout)
 
     def steps(self, batch_size: int) -> int:
@@ -66,7 +66,7 @@ class RowStore:
             left -= len(table)
 
     def batches(self, batch_size: int, epoch: int = 0, first_step: int = 0) -> Iterator[pa.RecordBatch]:
-        tables = self._own_tables(epoch) if self.team.count == 1 else self._pooled_windows(epoch)
+        tables = self._own_tables(epoch) if self.workers.count == 1 else self._pooled_windows(epoch)
         return itertools.islice(encoded.rebatch(tables, batch_size), first_step, None)
 
     def _own_tables(self, epoch: int) -> Iterator[pa.RecordBatch]:
@@ -77,7 +77,7 @@ class RowStore:
     def _pooled_windows(self, epoch: int) -> Iterator[pa.RecordBatch]:
         count, random = math.ceil(self.rows / CHUNK_ROWS), np.random.default_rng([self.seed or 0, 5, epoch])
         own = encoded.rebatch(self._own_tables(epoch), max(math.ceil(self._own_rows / count), 1))
-        while parts := self.team.tables(next(own, None)):
+        while parts := self.workers.tables(next(own, None)):
             window = pa.concat_batches(parts)
             yield window.take(random.permutation(len(window)))
 
@@ -99,4 +99,4 @@ class RowStore:
         state = hashlib.sha256()
         for chunk in self.chunks():
             state.update(pa.concat_batches([chunk]).serialize())
-        return " ".join(self.team.values(state.hexdigest()))
+        return " ".join(self.workers.values(state.hexdigest()))

@@ -1,6 +1,5 @@
 """What a column means: field kinds, the schema, vocabularies and the encoder."""
 
-from fmfm_keras.features.carrying import encoder_of, holder_of, require_model
 from fmfm_keras.features.encoder import FieldEncoder, FieldInputs
 from fmfm_keras.features.kinds import (
     Categorical,
@@ -14,6 +13,7 @@ from fmfm_keras.features.kinds import (
     Vector,
 )
 from fmfm_keras.features.labels import Label
+from fmfm_keras.features.model_metadata import encoder_of, input_layer_of, require_model
 from fmfm_keras.features.schema import Schema
 
 __all__ = [
@@ -31,6 +31,6 @@ __all__ = [
     "Timestamp",
     "Vector",
     "encoder_of",
-    "holder_of",
+    "input_layer_of",
     "require_model",
 ]

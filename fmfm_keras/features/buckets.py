@@ -6,7 +6,7 @@ import numpy as np
 
 from fmfm_keras import defaults
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 _MOST_VALUES = 1 << 15
 _MISSING, FIRST_BUCKET = 1, 2
@@ -34,10 +34,13 @@ class Histogram:
         counts = np.concatenate([self._counts, np.bincount(inverse, weights[used], len(values))])
         self._keep(ranks, counts)
 
-    def pool(self, team: Team) -> None:
+    def pool(self, workers: WorkerGroup) -> None:
         """Take in the counts of the other workers."""
-        self._missing, self._dropped_bits = sum(team.values(float(self._missing))), max(team.values(self._dropped_bits))
-        self._keep(team.joined(self._ranks), team.joined(self._counts.astype(np.float64)))
+        self._missing, self._dropped_bits = (
+            sum(workers.values(float(self._missing))),
+            max(workers.values(self._dropped_bits)),
+        )
+        self._keep(workers.joined(self._ranks), workers.joined(self._counts.astype(np.float64)))
 
     def _keep(self, ranks: np.ndarray, counts: np.ndarray) -> None:
         while True:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.layout import Features, FieldLayout, list_keys, vector_key
 from fmfm_keras.features.kinds import Field
 from fmfm_keras.features.kinds.encoded import EncodedColumn, Fault, Raw
 from fmfm_keras.features.lookups import Lookups
-from fmfm_keras.layers._shared.layout import Features, FieldLayout, list_keys, vector_key
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 

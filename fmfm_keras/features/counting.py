@@ -8,7 +8,7 @@ import pyarrow as pa
 from fmfm_keras.features.token_table import keys
 from fmfm_keras.sources.spool import Spool
 from fmfm_keras.sources.tensors import to_tensor
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 # So many distinct tokens, or so many bytes of them, are counted in memory. More go to disk in sorted runs.
 RUN_TOKENS = 1_000_000
@@ -59,12 +59,12 @@ class TokenCounter:
             if _share_of_a_run(self._held[0]) >= 1:
                 self._runs.append(self._held.pop())
 
-    def pooled(self, team: Team) -> TokenCounter:
+    def pooled(self, workers: WorkerGroup) -> TokenCounter:
         """With the counts of the other workers."""
-        if team.count == 1:
+        if workers.count == 1:
             return self
         counter = TokenCounter()
-        for part in team.pooled(self.totals()):
+        for part in workers.pooled(self.totals()):
             counter._hold(part["slot"].to_numpy(), part["token"], *(part[name].to_numpy() for name in _SUMMED))
         return counter
 

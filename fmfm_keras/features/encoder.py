@@ -13,6 +13,11 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults, runtime, sources
+from fmfm_keras.core import backend
+from fmfm_keras.core.layout import Features, FieldLayout, FieldSpec
+from fmfm_keras.core.protocol import Abilities, Role, register
+from fmfm_keras.core.scopes import substitute_for
+from fmfm_keras.embedding.id_dropout import with_hidden_ids
 from fmfm_keras.errors import DataError, UnknownValuesWarning, warn
 from fmfm_keras.features import encoder_files
 from fmfm_keras.features.checking import FieldCheck
@@ -26,16 +31,11 @@ from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.features.schema import Schema
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import Abilities, Role, register
-from fmfm_keras.layers._shared.features_by_name import FeaturesByName
-from fmfm_keras.layers._shared.hiding import with_hidden_ids
-from fmfm_keras.layers._shared.layout import Features, FieldLayout, FieldSpec
-from fmfm_keras.layers._shared.scopes import substitute_for
+from fmfm_keras.layers.features_by_name import FeaturesByName
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch, Conventions, Source
 from fmfm_keras.storing import FORMAT_VERSION, check_format
-from fmfm_keras.team import ALONE, Team
+from fmfm_keras.workers import ALONE, WorkerGroup
 
 
 class FieldEncoder:
@@ -119,16 +119,16 @@ class FieldEncoder:
         previous: FieldEncoder | None,
         max_absent: int,
         conventions: Conventions,
-        team: Team = ALONE,
+        workers: WorkerGroup = ALONE,
         counts_labels: bool = True,
     ) -> FieldEncoder:
-        """`fit`, for batches that the schema has read with `conventions`. Each worker of a `team` has its own."""
+        """`fit`, for batches that the schema has read with `conventions`. Each of the `workers` has its own."""
         earlier, rest = previous.vocabularies if previous else {}, iter(batches)
         first = list(itertools.islice(rest, 1))
-        tokens = TokenVocabularies(list(dict.fromkeys(schema.vocabulary_names.values())), earlier, max_absent, team)
-        key = key_of(schema.fields, first, team) if any(field.borrowed_columns for field in schema.fields) else ()
+        tokens = TokenVocabularies(list(dict.fromkeys(schema.vocabulary_names.values())), earlier, max_absent, workers)
+        key = key_of(schema.fields, first, workers) if any(field.borrowed_columns for field in schema.fields) else ()
         learning = Learning(tokens, earlier, conventions, schema.fields, schema.targets, key, counts_labels)
-        fitting = Fitting(schema, learning, team)
+        fitting = Fitting(schema, learning, workers)
         fitting.count(itertools.chain(first, rest))
         totals = fitting.totals.added_to(previous.totals) if previous else fitting.totals
         return cls(schema, fitting.vocabularies(), totals, fitting.conventions)

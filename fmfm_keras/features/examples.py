@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from fmfm_keras.features.kinds.base import Field
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.keys import MULTIPLIER, keys_of
-from fmfm_keras.team import Team
+from fmfm_keras.sources.values.keys import MULTIPLIER, keys_of
+from fmfm_keras.workers import WorkerGroup
 
 _LEAST_DISTINCT = 1 / 3  # of the distinct rows, which the ids alone must tell apart
 
@@ -34,7 +34,7 @@ def example_hashes(key: Sequence[Field], table: pa.RecordBatch) -> np.ndarray:
     return mixed(hashes)
 
 
-def key_of(fields: Sequence[Field], batches: Iterable[Batch], team: Team) -> tuple[str, ...]:
+def key_of(fields: Sequence[Field], batches: Iterable[Batch], workers: WorkerGroup) -> tuple[str, ...]:
     """The log's own ids and timestamps, or all its fields where those alone do not tell its first rows apart.
 
     Numbers, lists and joined columns are left out because they may change while the event stays the same: an item's
@@ -47,4 +47,4 @@ def key_of(fields: Sequence[Field], batches: Iterable[Batch], team: Team) -> tup
         ids = [field for field in own if field.holds_ids or field.tells_time]
         by_ids, by_all = (len(np.unique(example_hashes(key, first.table))) for key in (ids, own))
         names = [field.name for field in (ids if ids and by_ids >= _LEAST_DISTINCT * by_all else own)]
-    return tuple(next(filter(None, team.values(names)), ()))  # of the first worker that has rows
+    return tuple(next(filter(None, workers.values(names)), ()))  # of the first worker that has rows

@@ -12,7 +12,7 @@ from fmfm_keras.features.kinds import Learner, Learning
 from fmfm_keras.features.schema import Schema
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.sources import Batch
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -55,24 +55,24 @@ class Fitting:
         conventions: Those that it began with, and what the batches have shown since.
     """
 
-    def __init__(self, schema: Schema, learning: Learning, team: Team) -> None:
-        self.conventions, self._team = learning.conventions, team
+    def __init__(self, schema: Schema, learning: Learning, workers: WorkerGroup) -> None:
+        self.conventions, self._workers = learning.conventions, workers
         self._schema, self._earlier, self._learning = schema, learning.earlier, learning
         self._learners = [field.learner(learning) for field in schema.fields]
         self._rows, self._weight = 0, 0.0
         self._powers = np.zeros((len(schema.labels), 3))  # the sums of each label's 0th, 1st and 2nd power
 
     def count(self, batches: Iterable[Batch]) -> None:
-        """In a team, `batches` are this worker's. Afterwards all workers have learned the same."""
+        """`batches` are this worker's. Afterwards all workers have learned the same."""
         poolable = [learner for learner in self._learners if learner.can_pool]
         others = [learner for learner in self._learners if not learner.can_pool]
         fields = [field for field, learner in zip(self._schema.fields, self._learners) if learner in others]
         columns = [name for field in fields for name in field.columns] + list(filter(None, [self._schema.weight]))
         own_tables = (self._counted(batch, poolable) for batch in batches)
-        for table in self._team.pooled(table.select(columns) for table in own_tables) if others else own_tables:
+        for table in self._workers.pooled(table.select(columns) for table in own_tables) if others else own_tables:
             for learner in others:
                 learner.add(table, self._weights_in(table))
-        if self._team.count > 1:
+        if self._workers.count > 1:
             self._pool(poolable)
         if self._rows and not self._weight:
             raise DataError("Every row has weight 0.")
@@ -96,14 +96,14 @@ class Fitting:
         return table
 
     def _pool(self, learners: Sequence[Learner]) -> None:
-        team = self._team
+        workers = self._workers
         for learner in learners:
-            learner.pool(team)
+            learner.pool(workers)
         for counts in self._learning.id_counts.values():
-            counts[:] = team.summed(counts)
-        self._rows, self._weight = team.total(self._rows), sum(team.values(float(self._weight)))
-        self._powers = team.summed(self._powers)
-        self.conventions = self.conventions.pooled(team)
+            counts[:] = workers.summed(counts)
+        self._rows, self._weight = workers.total(self._rows), sum(workers.values(float(self._weight)))
+        self._powers = workers.summed(self._powers)
+        self.conventions = self.conventions.pooled(workers)
 
     @property
     def totals(self) -> Totals:

@@ -12,12 +12,14 @@ from fmfm_keras.features.guessing import guess
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.guessing.vectors import guess_vector
 from fmfm_keras.features.kinds import Categorical, Field, MultiValued
-from fmfm_keras.sources import Batch, Request, Source, cells, libffm
+from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.batch import fold
-from fmfm_keras.sources.cells import Column
+from fmfm_keras.sources.formats import libffm
 from fmfm_keras.sources.reader import no_rows_in
 from fmfm_keras.sources.sharing import pooled_sample
-from fmfm_keras.team import Team
+from fmfm_keras.sources.values import cells
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.workers import WorkerGroup
 
 _SAMPLE_ROWS = 50_000
 _UNIQUE_SHARE = 0.99  # a log may repeat a few rows
@@ -25,10 +27,10 @@ _FEWEST_ROWS_TO_DROP = 20
 
 
 def infer(
-    source: Source, request: Request, declared: Sequence[Field], team: Team
+    source: Source, request: Request, declared: Sequence[Field], workers: WorkerGroup
 ) -> tuple[list[Field], dict[str, str]]:
     """The fields in the columns' order, and a reason for each column that was used or dropped."""
-    if not (sample := pooled_sample(sources.read(source, request), _SAMPLE_ROWS, team)):
+    if not (sample := pooled_sample(sources.read(source, request), _SAMPLE_ROWS, workers)):
         raise no_rows_in(source)
     columns = _columns(sample)
     keys = {fold(key) for batch in sample for origin in batch.joined.values() for key in origin.keys}
@@ -57,7 +59,7 @@ def infer(
             fields[name], reasons[name] = guess(name, profile, is_key=fold(name) in keys)
             if fields[name] == Categorical(name) and _unique(len(profile.values), profile.rows):
                 suspects.append(name)
-    for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False), team):
+    for name in _unique_throughout(source, replace(request, columns=tuple(suspects), others=False), workers):
         del fields[name]
         reasons[name] = "an id that is unique for each row, so it cannot generalise"
     for field in list(fields.values()):
@@ -86,7 +88,7 @@ def _unique(distinct: float, rows: float) -> bool:
     return rows >= _FEWEST_ROWS_TO_DROP and distinct >= _UNIQUE_SHARE * rows
 
 
-def _unique_throughout(source: Source, request: Request, team: Team) -> list[str]:
+def _unique_throughout(source: Source, request: Request, workers: WorkerGroup) -> list[str]:
     """A sample cannot tell a row's id from one of very many users, so those columns are counted in full."""
     if not request.columns:
         return []
@@ -95,6 +97,6 @@ def _unique_throughout(source: Source, request: Request, team: Team) -> list[str
         rows += len(batch)
         texts = [cells.as_text(Column.of(batch, name)) for name in request.columns]
         counter.add([(slot, text, None) for slot, text in enumerate(texts)])
-    counter, rows = counter.pooled(team), team.total(rows)
+    counter, rows = counter.pooled(workers), workers.total(rows)
     distinct = sum(np.bincount(part["slot"], minlength=len(request.columns)) for part in counter.totals())
     return [name for name, count in zip(request.columns, np.atleast_1d(distinct)) if _unique(count, rows)]

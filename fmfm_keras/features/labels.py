@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fmfm_keras.sources import labels, numbers
-from fmfm_keras.sources.cells import Column
+from fmfm_keras.sources.values import labels, numbers
+from fmfm_keras.sources.values.cells import Column
 
 type Class = str | int | float | bool
 

@@ -18,10 +18,10 @@ from fmfm_keras.features import inference, presets
 from fmfm_keras.features.kinds import Categorical, Field, field_from_dict
 from fmfm_keras.features.labels import Label, Labels, as_labels, conditions_of
 from fmfm_keras.sources import Batch, Conventions, Request, Source
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.numbers import numbers
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.numbers import numbers
 from fmfm_keras.storing import FORMAT_VERSION, check_format, replacing
-from fmfm_keras.team import ALONE, Team
+from fmfm_keras.workers import ALONE, WorkerGroup
 
 
 class Schema:
@@ -105,20 +105,20 @@ class Schema:
     @classmethod
     def inferred_by(
         cls,
-        team: Team,
+        workers: WorkerGroup,
         source: Source,
         label: Labels,
         overrides: Sequence[Field],
         ignore: Sequence[str],
         weight: str | None,
     ) -> Schema:
-        """`infer`, where each worker of a team has a part of the data."""
+        """`infer`, where each worker has a part of the data."""
         # A history's item is a category, whatever it looks like.
         items = {name for field in overrides for name in (field.attended_by, *field.borrowed_columns)}
         items -= {None, *(field.name for field in overrides)}
         overrides = [*overrides, *(Categorical(name) for name in sorted(map(str, items)))]
         request = cls.inference_request(label, overrides, ignore, weight)
-        fields, reasons = inference.infer(source, request, overrides, team)
+        fields, reasons = inference.infer(source, request, overrides, workers)
         schema = cls([*fields, *(field for field in overrides if not field.columns)], label, weight)
         schema.reasons = reasons
         return schema

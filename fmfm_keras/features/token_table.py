@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import Conventions, cells, unicode_forms
-from fmfm_keras.sources.keys import fingerprints
+from fmfm_keras.sources import Conventions
 from fmfm_keras.sources.tensors import to_tensor
-from fmfm_keras.sources.text import matching
+from fmfm_keras.sources.values import cells, unicode_forms
+from fmfm_keras.sources.values.keys import fingerprints
+from fmfm_keras.sources.values.text import matching
 from fmfm_keras.tensor import Tensor
 
 

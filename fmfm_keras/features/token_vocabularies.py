@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fmfm_keras import defaults
 from fmfm_keras.features.counting import TokenCounter
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,13 @@ class TokenVocabularies:
         names: Of all the encoder's vocabularies, in their order.
         earlier: The vocabularies to extend, if any.
         max_absent: How many tokens per field keep their ids although the new data does not contain them.
-        team: The workers that each count a part of the data.
+        workers: The workers that each count a part of the data.
     """
 
-    def __init__(self, names: list[str], earlier: Mapping[str, Vocabulary], max_absent: int, team: Team) -> None:
-        self._team = team
+    def __init__(
+        self, names: list[str], earlier: Mapping[str, Vocabulary], max_absent: int, workers: WorkerGroup
+    ) -> None:
+        self._workers = workers
         self._slots = {name: slot for slot, name in enumerate(names)}
         self._earlier, self._max_absent = earlier, max_absent
         self._counter = TokenCounter()
@@ -40,7 +42,7 @@ class TokenVocabularies:
 
     def declare(self, name: str, min_count: int, max_size: int | None) -> None:
         self._rules[name] = _Rule(min_count, max_size)
-        if name in self._earlier and self._team.is_chief:
+        if name in self._earlier and self._workers.is_chief:
             faded = defaults.COUNT_DECAY * self._earlier[name].counts
             self._counter.carry_over(self._slots[name], self._earlier[name].tokens, faded[1:])
             self._occurrences[name] += faded.sum()
@@ -60,9 +62,9 @@ class TokenVocabularies:
         kept: dict[str, list[pa.RecordBatch]] = {name: [] for name in self._rules}
         thresholds = np.array([self._rules[name].min_count if name in self._rules else 0 for name in self._slots])
         self.end_batch()
-        occurrences = self._team.summed(np.array(list(self._occurrences.values())))
+        occurrences = self._workers.summed(np.array(list(self._occurrences.values())))
         self._occurrences = dict(zip(self._occurrences, occurrences.tolist()))
-        for part in self._counter.pooled(self._team).totals():
+        for part in self._counter.pooled(self._workers).totals():
             frequent = part["seen"].to_numpy() >= thresholds[part["slot"]]
             part = part.filter(frequent | (part["old_id"].to_numpy() > 0))
             for name, rule in self._rules.items():

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 import keras
 
-from fmfm_keras.features import encoder_of, holder_of
+from fmfm_keras.core.layout import Features
+from fmfm_keras.core.scopes import Substitute, substituted, with_known_joins
+from fmfm_keras.core.walk import walk
+from fmfm_keras.features import encoder_of, input_layer_of
 from fmfm_keras.kernels import can_compile
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import can_be_shared
-from fmfm_keras.layers._shared.layout import Features
-from fmfm_keras.layers._shared.scopes import Substitute, substituted, with_known_joins
-from fmfm_keras.layers._shared.tables import TableLayer
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
@@ -58,7 +58,7 @@ class DenseGraph:
         autograph: bool = False,
         own_rows: slice | None = None,
     ) -> None:
-        specs, holder = encoder_of(model).layout.input_specs, holder_of(model)
+        specs, input_layer = encoder_of(model).layout.input_specs, input_layer_of(model)
         self._keys = [spec.key for spec in specs]
 
         widths = [width for layer in layers for width in layer.gathered_widths]
@@ -67,7 +67,7 @@ class DenseGraph:
             given, more = tensors[: len(specs) + len(widths)], tensors[len(specs) + len(widths) :]
             own = [tensor[own_rows] if own_rows else tensor for tensor in given]
             features, rows = dict(zip(self._keys, own)), own[len(specs) :]
-            return function(features, rows, lambda: _with_rows(holder, layers, features, rows), *more)
+            return function(features, rows, lambda: _with_rows(input_layer, layers, features, rows), *more)
 
         signature = [tf.TensorSpec((batch, spec.width), spec.dtype) for spec in specs]
         signature += [tf.TensorSpec((batch, width)) for width in widths]
@@ -86,7 +86,7 @@ class DenseGraph:
 
 @contextlib.contextmanager
 def _with_rows(
-    holder: keras.layers.Layer, layers: Sequence[TableLayer], features: Features, rows: Sequence[Tensor]
+    input_layer: keras.layers.Layer, layers: Sequence[TableLayer], features: Features, rows: Sequence[Tensor]
 ) -> Iterator[None]:
     calls: Counter[int] = Counter()
     remaining = iter(rows)
@@ -102,7 +102,7 @@ def _with_rows(
         return output
 
     # The kernels have hidden ids already, so the layer that would do so passes them on.
-    substitutes: dict[keras.layers.Layer, Substitute] = {holder: dict}
+    substitutes: dict[keras.layers.Layer, Substitute] = {input_layer: dict}
     with (
         substituted(substitutes | {layer: from_rows(number) for number, layer in enumerate(layers)}),
         with_known_joins(),

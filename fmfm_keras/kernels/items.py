@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.layout import FieldLayout, list_keys, vector_key
 from fmfm_keras.data import encoded
-from fmfm_keras.layers._shared.layout import FieldLayout, list_keys, vector_key
 
 
 @dataclass(frozen=True)

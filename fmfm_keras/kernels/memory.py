@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from fmfm_keras import allocator
-from fmfm_keras.layers._shared import tensorflow_only
+from fmfm_keras.core import tensorflow_only
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 

@@ -8,12 +8,12 @@ from types import ModuleType
 import keras
 import numpy as np
 
+from fmfm_keras.core.layout import FieldSpec
 from fmfm_keras.kernels import threads
 from fmfm_keras.kernels.descriptions import READ, UPDATE
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import VariableMemory, address_of, shared_buffer
-from fmfm_keras.layers._shared.layout import FieldSpec
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.tensor import Tensor
 
 _MASKS = 1024  # an item's dropout mask is one of so many windows into a pool of random factors

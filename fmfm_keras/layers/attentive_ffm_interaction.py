@@ -3,9 +3,10 @@ from typing import Any
 
 from keras import ops
 
-from fmfm_keras.layers._shared import backend, forms
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.base import Config, Shape, TermLayer, check_counts, is_list_of_shapes
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import register
+from fmfm_keras.layers import quadratic_forms
+from fmfm_keras.layers.base import Config, Shape, TermLayer, check_counts, is_list_of_shapes
 from fmfm_keras.tensor import Tensor
 
 
@@ -54,7 +55,7 @@ class AttentiveFFMInteraction(TermLayer):
         mixes = ops.einsum("bisj,bisd->bijd", attention * scale, values)
         partners = ops.swapaxes(ops.stop_gradient(mixes) if training else mixes, 1, 2)
         twice = ops.sum(mixes * partners, axis=(1, 2, 3))[:, None]
-        return forms.half_with_whole_gradient(twice) if training else 0.5 * twice
+        return quadratic_forms.half_with_whole_gradient(twice) if training else 0.5 * twice
 
     def flops(self, features: int = 0) -> int:
         count = self.features or features

@@ -2,11 +2,11 @@ from typing import Any
 
 from keras import ops
 
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.base import Config, check_counts
-from fmfm_keras.layers._shared.field_weights import FieldRows
-from fmfm_keras.layers._shared.layout import Features, Fields, list_keys
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.core.layout import Features, Fields, list_keys
+from fmfm_keras.core.protocol import register
+from fmfm_keras.layers.base import Config, check_counts
+from fmfm_keras.layers.field_weights import FieldRows
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.tensor import Tensor
 
 

@@ -1,8 +1,8 @@
 from typing import Any
 
-from fmfm_keras.layers._shared.abilities import Role, register
-from fmfm_keras.layers._shared.base import Config
-from fmfm_keras.layers._shared.head import Head
+from fmfm_keras.core.protocol import Role, register
+from fmfm_keras.layers.base import Config
+from fmfm_keras.layers.head import Head
 
 
 @register

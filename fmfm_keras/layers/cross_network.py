@@ -2,9 +2,9 @@ from typing import Any
 
 from keras import ops
 
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
-from fmfm_keras.layers._shared.lookup import Embeddings
+from fmfm_keras.core.protocol import register
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
 from fmfm_keras.tensor import Tensor
 
 

@@ -2,10 +2,10 @@ from typing import Any
 
 from keras import ops
 
-from fmfm_keras.layers._shared.abilities import Role, register
-from fmfm_keras.layers._shared.base import Config, Constraint, Initializer, Regularizer
-from fmfm_keras.layers._shared.layout import Fields
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.core.layout import Fields
+from fmfm_keras.core.protocol import Role, register
+from fmfm_keras.layers.base import Config, Constraint, Initializer, Regularizer
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.tensor import Tensor
 
 

@@ -1,10 +1,11 @@
 import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared import backend, forms
-from fmfm_keras.layers._shared.abilities import Growth, register
-from fmfm_keras.layers._shared.base import Shape, is_list_of_shapes
-from fmfm_keras.layers._shared.pairs import EmbeddingPairLayer, hand_over_by_pair
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import Growth, register
+from fmfm_keras.layers import quadratic_forms
+from fmfm_keras.layers.base import Shape, is_list_of_shapes
+from fmfm_keras.layers.bilinear_interaction import EmbeddingPairLayer, hand_over_by_pair
 from fmfm_keras.tensor import Tensor
 
 
@@ -48,9 +49,11 @@ class FFMInteraction(EmbeddingPairLayer):
 
     def _total(self, inputs: Tensor, training: bool) -> Tensor:
         if not (training and self._all_pairs):
-            return ops.sum(forms.side_by_side(self._products(inputs)), axis=1, keepdims=True)
+            return ops.sum(quadratic_forms.side_by_side(self._products(inputs)), axis=1, keepdims=True)
         partners = ops.stop_gradient(self._take(inputs, self._partners))
-        return forms.half_with_whole_gradient(forms.row_dots(forms.side_by_side(inputs), forms.side_by_side(partners)))
+        return quadratic_forms.half_with_whole_gradient(
+            quadratic_forms.row_dots(quadratic_forms.side_by_side(inputs), quadratic_forms.side_by_side(partners))
+        )
 
     def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
         return ops.sum(self._products(inputs), axis=2)

@@ -5,9 +5,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared.abilities import Growth, register
-from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
-from fmfm_keras.layers._shared.lookup import Embeddings
+from fmfm_keras.core.protocol import Growth, register
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
 from fmfm_keras.tensor import Tensor
 
 

@@ -4,10 +4,10 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras import defaults
-from fmfm_keras.layers._shared.abilities import Growth, Role, register
-from fmfm_keras.layers._shared.base import check_counts
-from fmfm_keras.layers._shared.layout import FieldLayout, Fields
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.core.layout import FieldLayout, Fields
+from fmfm_keras.core.protocol import Growth, Role, register
+from fmfm_keras.layers.base import check_counts
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.tensor import Tensor
 
 

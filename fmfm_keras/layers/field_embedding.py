@@ -1,9 +1,9 @@
 from typing import Any
 
 from fmfm_keras import defaults
-from fmfm_keras.layers._shared.abilities import Role, register
-from fmfm_keras.layers._shared.layout import Fields
-from fmfm_keras.layers._shared.tables import Dims, TableLayer
+from fmfm_keras.core.layout import Fields
+from fmfm_keras.core.protocol import Role, register
+from fmfm_keras.layers.table_layer import Dims, TableLayer
 
 
 @register

@@ -1,7 +1,7 @@
-from fmfm_keras.layers._shared import forms
-from fmfm_keras.layers._shared.abilities import Role, register
-from fmfm_keras.layers._shared.base import KernelLayer, Shape, TermLayer
-from fmfm_keras.layers._shared.lookup import Embeddings
+from fmfm_keras.core.protocol import Role, register
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers import quadratic_forms
+from fmfm_keras.layers.base import KernelLayer, Shape, TermLayer
 from fmfm_keras.tensor import Tensor
 
 
@@ -24,7 +24,7 @@ class FieldLinear(TermLayer, KernelLayer):
         self.kernel = self._add_kernel((sum(self.dims), 1))
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
-        return forms.linear_form(self.joined(inputs), self.kernel, training)
+        return quadratic_forms.linear_form(self.joined(inputs), self.kernel, training)
 
     def flops(self, features: int = 0) -> int:
         return 2 * len(self.dims)  # as the FmFM paper counts it: ⟨v, w⟩ can be stored for each feature

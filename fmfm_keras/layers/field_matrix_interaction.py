@@ -6,13 +6,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared import backend, forms
-from fmfm_keras.layers._shared.abilities import Role, ServingStore, register
-from fmfm_keras.layers._shared.base import Config, Shape
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.pairs import PairKernelLayer
-from fmfm_keras.layers._shared.panels import Panels
-from fmfm_keras.layers._shared.scopes import Substitute
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import Role, ServingStore, register
+from fmfm_keras.core.scopes import Substitute
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers import quadratic_forms
+from fmfm_keras.layers.base import Config, Shape
+from fmfm_keras.layers.bilinear_interaction import PairKernelLayer
+from fmfm_keras.layers.matrix_panels import Panels
 from fmfm_keras.tensor import Tensor
 
 _SPARSEST_PANELS = 0.15  # of all pairs' weights
@@ -81,18 +82,22 @@ class FieldMatrixInteraction(PairKernelLayer):
 
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
         if self._panels is None:
-            first, *rest = (forms.row_dots(projected, others) for _, projected, others in self._projected(inputs))
+            first, *rest = (
+                quadratic_forms.row_dots(projected, others) for _, projected, others in self._projected(inputs)
+            )
             return sum(rest, first)
         if training and sum(self.dims) <= _WIDEST_DENSE:
-            return forms.panel_form_for_training(self.joined(inputs), *self._panels.of(self.kernel, training))
-        return forms.panel_form(self.joined(inputs), self._panels.of(self.kernel, training))
+            return quadratic_forms.panel_form_for_training(self.joined(inputs), *self._panels.of(self.kernel, training))
+        return quadratic_forms.panel_form(self.joined(inputs), self._panels.of(self.kernel, training))
 
     def served(self, store: ServingStore) -> Substitute | None:
         """The panels are laid out once, not for each request."""
         if (compacted := super().served(store)) or self._panels is None:
             return compacted
         panels = [store.constant(ops.convert_to_numpy(panel)) for panel in self._panels.of(self.kernel)]
-        return lambda inputs: forms.panel_form(self.joined(inputs), [ops.cast(p, self.compute_dtype) for p in panels])
+        return lambda inputs: quadratic_forms.panel_form(
+            self.joined(inputs), [ops.cast(p, self.compute_dtype) for p in panels]
+        )
 
     def _projected(self, inputs: Embeddings) -> list[tuple[list[int], Tensor, Tensor]]:
         """For each field f: its partners g, σ(M_fg v_f) side by side, and the v_g side by side."""

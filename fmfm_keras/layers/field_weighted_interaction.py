@@ -3,11 +3,11 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared import forms
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.base import Shape
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.pairs import PairKernelLayer, PairSquare
+from fmfm_keras.core.protocol import register
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers import quadratic_forms
+from fmfm_keras.layers.base import Shape
+from fmfm_keras.layers.bilinear_interaction import PairKernelLayer, PairSquare
 from fmfm_keras.tensor import Tensor
 
 
@@ -34,7 +34,7 @@ class FieldWeightedInteraction(PairKernelLayer):
         self.kernel = self._add_kernel((len(self._pair_array),))
 
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
-        return forms.coordinate_form(
+        return quadratic_forms.coordinate_form(
             self.stacked(inputs), self._square.symmetric(ops.expand_dims(self.kernel, 1)), training
         )
 

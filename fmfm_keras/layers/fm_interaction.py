@@ -3,11 +3,12 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared import backend, forms
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.base import Shape
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.pairs import BilinearInteraction, PairSquare
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import register
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers import quadratic_forms
+from fmfm_keras.layers.base import Shape
+from fmfm_keras.layers.bilinear_interaction import BilinearInteraction, PairSquare
 from fmfm_keras.tensor import Tensor
 
 
@@ -33,7 +34,7 @@ class FMInteraction(BilinearInteraction):
     def _total(self, inputs: Embeddings, training: bool) -> Tensor:
         x = self.stacked(inputs)
         if not self._all_pairs:
-            return forms.coordinate_form(
+            return quadratic_forms.coordinate_form(
                 x, self._square.symmetric(ops.ones((len(self._pair_array), 1), x.dtype)), training
             )
         return _all_dots_for_training(x) if training else _all_dots(x)[0]
@@ -51,14 +52,14 @@ class FMInteraction(BilinearInteraction):
 
 
 def _all_dots(x: Tensor) -> tuple[Tensor, backend.Backward]:
-    total, flat = ops.sum(x, axis=1), forms.side_by_side(x)
+    total, flat = ops.sum(x, axis=1), quadratic_forms.side_by_side(x)
 
     def backward(upstream: Tensor) -> list[Tensor]:
         """A field's gradient is the sum of the other fields."""
         others = ops.tile(total, (1, x.shape[1])) - flat
         return [ops.reshape(others * upstream, (-1, *x.shape[1:]))]
 
-    return 0.5 * (forms.row_dots(total, total) - forms.row_dots(flat, flat)), backward
+    return 0.5 * (quadratic_forms.row_dots(total, total) - quadratic_forms.row_dots(flat, flat)), backward
 
 
 _all_dots_for_training = backend.with_gradient(_all_dots)

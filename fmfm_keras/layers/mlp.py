@@ -5,11 +5,11 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults
-from fmfm_keras.layers._shared import noise
-from fmfm_keras.layers._shared.abilities import Growth, Role, ServingStore, register
-from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.scopes import Substitute, substitute_for
+from fmfm_keras.core.protocol import Growth, Role, ServingStore, register
+from fmfm_keras.core.scopes import Substitute, substitute_for
+from fmfm_keras.embedding import regularization
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
 from fmfm_keras.tensor import Tensor
 
 
@@ -50,7 +50,7 @@ class MLP(TermLayer, KernelLayer):
         for layer in self.hidden:
             x = layer(x)
             if training and self.dropout:
-                x = noise.dropout(x, self.dropout, self.seed_generator)
+                x = regularization.dropout(x, self.dropout, self.seed_generator)
         return linear_unit(self.logit, x, training)
 
     def sparsity(self) -> dict[str, float]:

@@ -6,17 +6,15 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras import defaults, limits
-from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import Growth, Role, ServingStore, register
-from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, check_counts
-from fmfm_keras.layers._shared.cross_blocks import Blocks
-from fmfm_keras.layers._shared.crosses import CrossTable, Side
-from fmfm_keras.layers._shared.layout import Features, list_keys
-from fmfm_keras.layers._shared.pairs import (
-    PairLayer,
-)
-from fmfm_keras.layers._shared.scopes import Substitute
-from fmfm_keras.layers._shared.tables import as_ids, mark_as_table
+from fmfm_keras.core import backend
+from fmfm_keras.core.layout import Features, list_keys
+from fmfm_keras.core.protocol import Growth, Role, ServingStore, register
+from fmfm_keras.core.scopes import Substitute
+from fmfm_keras.layers.base import Config, KernelLayer, Shape, check_counts
+from fmfm_keras.layers.bilinear_interaction import PairLayer
+from fmfm_keras.layers.poly2_blocks import Blocks
+from fmfm_keras.layers.poly2_table import CrossTable, Side
+from fmfm_keras.layers.table_layer import as_ids, mark_as_table
 from fmfm_keras.tensor import Tensor
 
 

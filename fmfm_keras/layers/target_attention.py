@@ -3,9 +3,9 @@ from collections.abc import Sequence
 import numpy as np
 from keras import ops
 
-from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import Abilities, register
-from fmfm_keras.layers._shared.base import KernelLayer, Shape, is_list_of_shapes
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import Abilities, register
+from fmfm_keras.layers.base import KernelLayer, Shape, is_list_of_shapes
 from fmfm_keras.tensor import Tensor
 
 _AGES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)  # at which the next weight of recency begins

@@ -2,10 +2,10 @@ from typing import Any
 
 from keras import ops
 
-from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.base import Config, KernelLayer, Shape, TermLayer, check_counts
-from fmfm_keras.layers._shared.lookup import Embeddings
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import register
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts
 from fmfm_keras.tensor import Tensor
 
 

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from fmfm_keras.core import backend
+from fmfm_keras.core.protocol import Growth, Role, register
 from fmfm_keras.layers import ClickProbability
-from fmfm_keras.layers._shared import backend
-from fmfm_keras.layers._shared.abilities import Growth, Role, register
-from fmfm_keras.layers._shared.base import Config, Shape
-from fmfm_keras.layers._shared.crosses import mix, shifted
-from fmfm_keras.layers._shared.head import Head
+from fmfm_keras.layers.base import Config, Shape
+from fmfm_keras.layers.head import Head
+from fmfm_keras.layers.poly2_table import mix, shifted
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.tensor import Tensor
 

@@ -13,13 +13,13 @@ from fmfm_keras.migrations.pair_memory import PairMemory, without_memory
 from fmfm_keras.migrations.splits import split_as_then
 from fmfm_keras.sources import Conventions, Files, Source, Stored, listing
 from fmfm_keras.sources.reader import given_parts
-from fmfm_keras.team import ALONE
 from fmfm_keras.training.checkpoint import Checkpoint, State
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import Preparation, PreparedData
 from fmfm_keras.training.identity import Identity, differences, digest_of_weights
 from fmfm_keras.training.runs import ResumedRun, Run, digests_of
 from fmfm_keras.training.settings import Settings, recipe_of, with_asked_length
+from fmfm_keras.workers import ALONE
 
 _FILES_AS_IN_FORMAT_1 = "files in the order of text"
 _FORMER_SETTINGS = ("remembers_pairs", "penalty_follows_signal", "usual_signal", "most_penalty")
@@ -79,7 +79,7 @@ class RunOfFormat1(Run):
             "seed": config.seed,
             "negative rows kept": config.sampling.in_training,
             "valid_sampled_rate": config.sampling.in_validation,
-            "replicas": config.workers.strategy.num_replicas_in_sync,
+            "replicas": config.distribution.strategy.num_replicas_in_sync,
             "pretrained": config.start.model is not None,
             "warm_start": digest_of_weights(config.start.model) if config.start.is_warm else None,
         }
@@ -133,5 +133,5 @@ def _with_files_as_in_format_1(config: Config) -> Config:
         config,
         source=listed(config.source),
         valid=valid,
-        workers=replace(config.workers, team=ALONE, each_has_kernels=False),
+        distribution=replace(config.distribution, workers=ALONE, each_has_kernels=False),
     )

@@ -9,13 +9,13 @@ import numpy as np
 
 from fmfm_keras.data.splits import learned
 from fmfm_keras.data.splits.choosing import SplitOptions, split_by
-from fmfm_keras.data.splits.duplicates import Repeats
+from fmfm_keras.data.splits.duplicates import Duplicates
 from fmfm_keras.data.splits.split import Split, SplitRule
 from fmfm_keras.features import Schema
 from fmfm_keras.features.examples import mixed
 from fmfm_keras.features.record import POSITIONS, SeenRows
 from fmfm_keras.sources import Stored
-from fmfm_keras.sources.keys import MULTIPLIER
+from fmfm_keras.sources.values.keys import MULTIPLIER
 
 _NEIGHBOURS = 8
 
@@ -27,10 +27,10 @@ def split_as_then(
     rule = replace(rule, learns_held_out=rule.time is not None)
     record = options.record
     seen = record.seen if record and record.seen and not drops_a_field else SeenRows(options.seed)
-    old_repeats = Repeats(schema, schema.fields[: seen.fields], rows, options.team)
+    old_duplicates = Duplicates(schema, schema.fields[: seen.fields], rows, options.workers)
     today = split_by(rule, options, rows, schema)
-    parts = (rows, schema, today.repeats, rule, today.seen, today.moments)
-    return _OldSplit(*parts, old_rule=stored_rule, old_repeats=old_repeats, old_seen=seen)
+    parts = (rows, schema, today.duplicates, rule, today.seen, today.timestamps)
+    return _OldSplit(*parts, old_rule=stored_rule, old_duplicates=old_duplicates, old_seen=seen)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,15 +38,15 @@ class _OldSplit(Split):
     """It holds rows out by hashes of all their fields. What the model has learned is noted as it is today."""
 
     old_rule: Mapping[str, Any]
-    old_repeats: Repeats
+    old_duplicates: Duplicates
     old_seen: SeenRows
 
     def stored_rule(self) -> dict[str, Any]:
         return dict(self.old_rule)
 
     def held_shares(self, batch_number: int, hashes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-        if self.moments:
-            return (self.moments[batch_number] >= self.rule.held_from).astype(np.float64)
+        if self.timestamps:
+            return (self.timestamps[batch_number] >= self.rule.held_from).astype(np.float64)
         if self.rule.by_row and not self.old_rule["by_neighbours"]:
             return drawn
         hashes = self._old_hashes[batch_number]
@@ -62,25 +62,27 @@ class _OldSplit(Split):
 
     @functools.cached_property
     def _frequent(self) -> np.ndarray:
-        return self.old_repeats.frequent_examples(self.rule.count_unit)
+        return self.old_duplicates.frequent_examples(self.rule.count_unit)
 
     @functools.cached_property
     def _old_hashes(self) -> list[np.ndarray]:
-        return list(_with_neighbours(self.old_repeats) if self.old_rule["by_neighbours"] else self.old_repeats.hashes())
+        return list(
+            _with_neighbours(self.old_duplicates) if self.old_rule["by_neighbours"] else self.old_duplicates.hashes()
+        )
 
     @functools.cached_property
     def _held_below(self) -> int:
         bound, seen = int(self.rule.held_share * POSITIONS), self.old_seen
         is_unsure = self.rule.avoids_seen and seen.complete_below < bound
-        if is_unsure and learned.learned_share(seen, self._old_hashes, self.old_repeats.team) > learned.OVERLAP:
+        if is_unsure and learned.learned_share(seen, self._old_hashes, self.old_duplicates.workers) > learned.OVERLAP:
             return seen.complete_below
         return bound
 
 
-def _with_neighbours(repeats: Repeats) -> Iterator[np.ndarray]:
+def _with_neighbours(duplicates: Duplicates) -> Iterator[np.ndarray]:
     """For each batch, a hash of each row with the rows before it."""
     before = np.zeros(_NEIGHBOURS, np.uint64)
-    for hashes, clicks, _ in repeats.columns():
+    for hashes, clicks, _ in duplicates.columns():
         own = np.concatenate([before, hashes + clicks.astype(np.uint64)])
         before, found = own[-_NEIGHBOURS:], np.zeros(len(hashes), np.uint64)
         for start in range(_NEIGHBOURS + 1):

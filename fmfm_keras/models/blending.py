@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from fmfm_keras.core.layout import Features
+from fmfm_keras.core.protocol import Abilities, Growth, Role, abilities_of
 from fmfm_keras.features import encoder_of
-from fmfm_keras.layers._shared.abilities import Abilities, Growth, Role, abilities_of
-from fmfm_keras.layers._shared.layout import Features
 from fmfm_keras.models.head_parts import HeadParts
 from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.models.replaying import Replay

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from fmfm_keras.layers._shared.abilities import register
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.core.protocol import register
+from fmfm_keras.core.walk import walk
 from fmfm_keras.storing import replacing
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
+from fmfm_keras.core.protocol import Abilities, abilities_of
+from fmfm_keras.core.walk import sublayers, walk
 from fmfm_keras.features import FieldInputs, encoder_of, require_model
-from fmfm_keras.layers._shared.abilities import Abilities, abilities_of
-from fmfm_keras.layers._shared.walking import sublayers, walk
 from fmfm_keras.models.caching import CachePlan
 from fmfm_keras.models.structure import are_quadratic, structures_of
 from fmfm_keras.models.wiring import by_label
@@ -70,10 +70,10 @@ def _counted_layers(parent: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
 
 def _mean_features(model: keras.Model) -> int:
     """In an example of the training data, where the model carries an encoder."""
-    for holder in walk(model, FieldInputs):
-        if holder.encoder:
-            counts = (vocabulary.counts.sum() for vocabulary in holder.encoder.vocabularies.values())
-            return round(sum(counts) / holder.encoder.totals.weight)
+    for input_layer in walk(model, FieldInputs):
+        if input_layer.encoder:
+            counts = (vocabulary.counts.sum() for vocabulary in input_layer.encoder.vocabularies.values())
+            return round(sum(counts) / input_layer.encoder.totals.weight)
     return 0
 
 

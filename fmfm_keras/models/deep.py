@@ -9,9 +9,9 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults, layers
+from fmfm_keras.embedding.lookup import Embeddings
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.tables import Dims
+from fmfm_keras.layers.table_layer import Dims
 from fmfm_keras.models.head_parts import HeadParts, NamedPairs
 from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.tensor import Tensor

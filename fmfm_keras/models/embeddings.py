@@ -4,9 +4,9 @@ import keras
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.walk import walk
 from fmfm_keras.features import FieldEncoder, encoder_of
-from fmfm_keras.layers._shared.tables import TableLayer
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.layers.table_layer import TableLayer
 
 
 def embeddings(model: keras.Model, field: str) -> pa.Table:

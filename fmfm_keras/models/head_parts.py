@@ -8,9 +8,9 @@ from typing import Any
 import keras
 
 from fmfm_keras import layers
+from fmfm_keras.core.layout import Features
+from fmfm_keras.embedding.lookup import Embeddings
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.layers._shared.layout import Features
-from fmfm_keras.layers._shared.lookup import Embeddings
 from fmfm_keras.layers.ffm_interaction import WeightedFFMInteraction
 from fmfm_keras.tensor import Tensor
 

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults, layers
+from fmfm_keras.embedding.lookup import Embeddings
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.layers._shared.lookup import Embeddings
-from fmfm_keras.layers._shared.tables import Dims, TableLayer
+from fmfm_keras.layers.table_layer import Dims, TableLayer
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.models.head_parts import HeadParts
 from fmfm_keras.tensor import Tensor

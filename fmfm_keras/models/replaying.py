@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import keras
 
-from fmfm_keras.features.carrying import features_of, holder_of
-from fmfm_keras.layers._shared.head import Head
-from fmfm_keras.layers._shared.layout import Features
+from fmfm_keras.core.layout import Features
+from fmfm_keras.features.model_metadata import features_of, input_layer_of
+from fmfm_keras.layers.head import Head
 from fmfm_keras.models.structure import identities
 from fmfm_keras.models.wiring import Outputs
 
@@ -31,12 +31,12 @@ class Replay:
         features: Features,
         layer_for: Callable[[keras.layers.Layer], keras.layers.Layer | None],
     ) -> None:
-        old_features, holder = features_of(model), holder_of(model)
+        old_features, input_layer = features_of(model), input_layer_of(model)
         all_features = set(identities(old_features))
         self._tensors = {id(tensor): features[key] for key, tensor in old_features.items()}
         whole_outputs: dict[tuple[int, ...], Outputs] = {}
         for layer in model.layers:
-            if isinstance(layer, keras.layers.InputLayer) or layer is holder:
+            if isinstance(layer, keras.layers.InputLayer) or layer is input_layer:
                 continue
             read, twin = identities(layer.input), layer_for(layer)
             if twin is None:

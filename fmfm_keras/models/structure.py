@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from fmfm_keras.features.carrying import encoder_of
-from fmfm_keras.layers._shared.abilities import Role, abilities_of
-from fmfm_keras.layers._shared.pairs import Pair
+from fmfm_keras.core.protocol import Role, abilities_of
+from fmfm_keras.features.model_metadata import encoder_of
+from fmfm_keras.layers.bilinear_interaction import Pair
 from fmfm_keras.models.wiring import Outputs, by_label
 
 

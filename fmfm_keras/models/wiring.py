@@ -6,10 +6,10 @@ import keras
 import numpy as np
 from keras import ops
 
+from fmfm_keras.core.protocol import Role, abilities_of
+from fmfm_keras.core.walk import walk
 from fmfm_keras.features import encoder_of
-from fmfm_keras.layers._shared.abilities import Role, abilities_of
-from fmfm_keras.layers._shared.head import Head
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.layers.head import Head
 from fmfm_keras.tensor import Tensor
 
 type Outputs = Tensor | Sequence[Tensor] | Mapping[str, Tensor]

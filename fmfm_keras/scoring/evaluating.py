@@ -18,9 +18,9 @@ from fmfm_keras.scoring.predicting import unwrapped
 from fmfm_keras.scoring.predictors import AnyModel, Predictor, predictor_of, with_predictions
 from fmfm_keras.scoring.scored import Scored, check_sampled_label, concatenated
 from fmfm_keras.sources import Batch, Source
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.keys import keys_of, tokens_in
-from fmfm_keras.sources.text import offsets_of
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.keys import keys_of, tokens_in
+from fmfm_keras.sources.values.text import offsets_of
 
 MOST_SEGMENTS = 10_000
 

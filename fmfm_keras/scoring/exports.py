@@ -14,7 +14,7 @@ from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.drift import drift_watch_of
 from fmfm_keras.scoring.scored import BATCH_SIZE, Predictions
 from fmfm_keras.sources import Batch, Conventions
-from fmfm_keras.sources.ahead import ahead
+from fmfm_keras.sources.prefetch import prefetch
 from fmfm_keras.sources.tensors import raw_tensor
 
 INPUTS_FILE, SCHEMA_FILE = "assets.extra/inputs.json", "assets.extra/schema.json"
@@ -54,7 +54,7 @@ class ExportPredictor:
 
     def predicted(self, batches: Iterable[Batch], batch_size: int | None, warns: bool) -> Iterator[Predictions]:
         size, watch = batch_size or BATCH_SIZE, drift_watch_of(self._folder) if warns else None
-        for batch in ahead(watch.passing(batches) if watch else iter(batches)):
+        for batch in prefetch(watch.passing(batches) if watch else iter(batches)):
             inputs = {own["input"]: raw_tensor(batch.table[column]) for column, own in self._inputs.items()}
             for start in range(0, len(batch), size):
                 outputs = self._signature(**{name: tensor[start : start + size] for name, tensor in inputs.items()})

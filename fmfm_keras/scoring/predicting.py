@@ -14,7 +14,7 @@ from fmfm_keras.scoring.predictors import AnyModel, Predictor, predictor_of, wit
 from fmfm_keras.scoring.scored import Predictions, concatenated
 from fmfm_keras.scoring.writing import as_written, checked_target, write_tables
 from fmfm_keras.sources import Batch, Source
-from fmfm_keras.sources.cells import Column
+from fmfm_keras.sources.values.cells import Column
 
 
 def unwrapped[Result](schema: Schema, results: dict[str, Result]) -> Result | dict[str, Result]:

@@ -19,7 +19,7 @@ from fmfm_keras.runtime import refuse_forked_process
 from fmfm_keras.scoring.exports import ExportPredictor, version_folder
 from fmfm_keras.scoring.scored import Predictions, predicted_batches
 from fmfm_keras.sources import Batch, Conventions
-from fmfm_keras.sources.ahead import ahead
+from fmfm_keras.sources.prefetch import prefetch
 
 type AnyModel = keras.Model | str | os.PathLike[str]
 """A Keras model, its file, or an export's folder."""
@@ -48,7 +48,9 @@ class ModelPredictor:
 def encoded_tables(encoder: FieldEncoder, batches: Iterable[Batch], warns: bool = True) -> Iterator[pa.RecordBatch]:
     """The batches, encoded on another thread. At the end it warns of columns that are unlike those of training."""
     watch = DriftWatch(encoder)
-    yield from ahead(encoded.encode(encoder, batch, False) for batch in (watch.passing(batches) if warns else batches))
+    yield from prefetch(
+        encoded.encode(encoder, batch, False) for batch in (watch.passing(batches) if warns else batches)
+    )
     watch.warn()
 
 

@@ -13,7 +13,7 @@ from fmfm_keras.data.targets import sampling_weights
 from fmfm_keras.features import Label, Schema, encoder_of
 from fmfm_keras.models.wiring import check_wiring, numbers_per_example, require_probabilities
 from fmfm_keras.scoring.scorers import plain_scorer, scorer_on_kernels
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 type Predictions = dict[str, np.ndarray]
 """A `(rows,)` for each label."""
@@ -105,12 +105,12 @@ class Scored:
         all_weights = np.concatenate(weights or [np.zeros(0, np.float32)])
         return cls(schema, concatenated(outputs, schema.labels), concatenated(labels, schema.labels), all_weights)
 
-    def pooled(self, team: Team) -> Scored:
+    def pooled(self, workers: WorkerGroup) -> Scored:
         """With the examples of the other workers."""
         predictions, labels = (
-            {name: team.joined(own) for name, own in part.items()} for part in (self.predictions, self.labels)
+            {name: workers.joined(own) for name, own in part.items()} for part in (self.predictions, self.labels)
         )
-        return Scored(self.schema, predictions, labels, team.joined(self.weights))
+        return Scored(self.schema, predictions, labels, workers.joined(self.weights))
 
     def take(self, rows: np.ndarray) -> Scored:
         predictions, labels = (

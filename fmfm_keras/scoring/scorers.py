@@ -10,6 +10,9 @@ import keras
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.backend import IS_TENSORFLOW
+from fmfm_keras.core.layout import Features
+from fmfm_keras.core.walk import walk
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.features import encoder_of
@@ -17,9 +20,6 @@ from fmfm_keras.kernels.dense import DenseGraph, NotSeparable, WithRows, tables_
 from fmfm_keras.kernels.ffm import FFMRunner, ffm_structure
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.tables import TableReader
-from fmfm_keras.layers._shared.backend import IS_TENSORFLOW
-from fmfm_keras.layers._shared.layout import Features
-from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.models.wiring import by_label, predictions_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fmfm_keras import limits
-from fmfm_keras.layers._shared.layout import FieldLayout
-from fmfm_keras.layers._shared.lookup import Lookup, Read, Reading, scaled
+from fmfm_keras.core.layout import FieldLayout
+from fmfm_keras.embedding.lookup import Lookup, Read, Reading, scaled
 from fmfm_keras.models.caching import CachePlan
 from fmfm_keras.models.structure import Structure
 from fmfm_keras.runtime import tf

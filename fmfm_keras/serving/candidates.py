@@ -8,7 +8,7 @@ import pyarrow as pa
 from fmfm_keras.errors import DataError, warn
 from fmfm_keras.features import Field
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.keys import keys_of_rows
+from fmfm_keras.sources.values.keys import keys_of_rows
 
 _NAME_IT = 'Name the column that tells the items apart, as in item="item_id", or several in a list.'
 

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import pyarrow as pa
 
+from fmfm_keras.core.walk import walk
 from fmfm_keras.data import encoded
 from fmfm_keras.features import FieldEncoder, encoder_of
-from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, TEXT_TWINS, safe_names

@@ -7,7 +7,7 @@ import numpy as np
 from fmfm_keras import sources
 from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
 from fmfm_keras.sources import Batch, Request, Source
-from fmfm_keras.sources.keys import keys_of_rows
+from fmfm_keras.sources.values.keys import keys_of_rows
 
 
 @dataclass(frozen=True)

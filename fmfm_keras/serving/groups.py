@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fmfm_keras.layers._shared.layout import Features, FieldLayout, FieldSpec, list_keys
-from fmfm_keras.layers._shared.lookup import Embeddings, Read, Reading
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.core.layout import Features, FieldLayout, FieldSpec, list_keys
+from fmfm_keras.embedding.lookup import Embeddings, Read, Reading
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 

@@ -8,7 +8,7 @@ import numpy as np
 from fmfm_keras import sources
 from fmfm_keras.data.splits.learned import OVERLAP, digest_of, key_fields, label_bits, positions_of
 from fmfm_keras.errors import DataError
-from fmfm_keras.features import encoder_of, holder_of
+from fmfm_keras.features import encoder_of, input_layer_of
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Source
@@ -19,7 +19,7 @@ _AGREEING = 0.8  # of the matches. Fresh rows of a known example have another la
 
 def refuse_learned_rows(model: keras.Model, source: Source) -> None:
     """Raise if `source` is the data of one of the model's runs, or clearly holds some of its rows."""
-    encoder, record = encoder_of(model), holder_of(model).record
+    encoder, record = encoder_of(model), input_layer_of(model).record
     if not (record and record.seen and (key := key_fields(record.seen, encoder.schema))):
         return
     label = encoder.schema.labels[0]

@@ -21,8 +21,8 @@ from fmfm_keras.serving.candidates import is_distinct_item
 from fmfm_keras.serving.exclusions import Exclusions
 from fmfm_keras.serving.ranker import Ranker
 from fmfm_keras.sources import Batch, Request, Source
+from fmfm_keras.sources.read_all import read_all
 from fmfm_keras.sources.sampling import without_dictionaries
-from fmfm_keras.sources.whole import read_whole
 
 
 def recommend(
@@ -64,7 +64,7 @@ def recommend(
     if rank_by not in (None, *outputs, *schema.labels):
         raise ValueError(f"rank_by takes one of {list(outputs)}, got {rank_by!r}.")
     request = Request((), schema.input_columns, others=True, conventions=encoder.conventions)
-    items = read_whole(candidates, request)
+    items = read_all(candidates, request)
     batches = sources.not_empty(sources.read(contexts, request), contexts)
     first = next(batches)
     context_fields, item_fields = _divided(schema, first, items, sources.name_of(contexts), sources.name_of(candidates))

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from fmfm_keras.core.layout import Features
+from fmfm_keras.core.protocol import Abilities
+from fmfm_keras.core.scopes import Substitute, substituted
+from fmfm_keras.core.walk import walk
 from fmfm_keras.features import Field, encoder_of
 from fmfm_keras.features.kinds.encoded import Raw
-from fmfm_keras.layers._shared.abilities import Abilities
-from fmfm_keras.layers._shared.layout import Features
-from fmfm_keras.layers._shared.scopes import Substitute, substituted
-from fmfm_keras.layers._shared.tables import TableLayer
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.structure import Structure, are_quadratic, quadratic_structures, structures_of
 from fmfm_keras.models.wiring import predictions_of
 from fmfm_keras.runtime import tf

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from fmfm_keras.layers._shared.layout import FieldLayout
+from fmfm_keras.core.layout import FieldLayout
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 

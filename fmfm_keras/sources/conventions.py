@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 READING_VERSION = 2
 
@@ -51,9 +51,9 @@ class Conventions:
         commas = tuple(sorted(name for name, mark in marks.items() if mark == ","))
         return replace(self, decimal_commas=commas, width=findings.width or self.width)
 
-    def pooled(self, team: Team) -> Conventions:
+    def pooled(self, workers: WorkerGroup) -> Conventions:
         """With what the other workers have learned from their files."""
-        commas = {name for own in team.values(self.decimal_commas) for name in own or ()}
+        commas = {name for own in workers.values(self.decimal_commas) for name in own or ()}
         return replace(
-            self, decimal_commas=tuple(sorted(commas)), width=next(filter(None, team.values(self.width)), None)
+            self, decimal_commas=tuple(sorted(commas)), width=next(filter(None, workers.values(self.width)), None)
         )

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
 from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Origin, Request, fold
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.keys import keys_of_rows, tokens_in
+from fmfm_keras.sources.read_all import read_all
 from fmfm_keras.sources.reader import Combined, Source, name_of, read
-from fmfm_keras.sources.text import matching
-from fmfm_keras.sources.whole import read_whole
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.keys import keys_of_rows, tokens_in
+from fmfm_keras.sources.values.text import matching
 
 FEWEST_MATCHES = 0.2  # of the rows with a key; a table that matches fewer is taken for a mistake
 
@@ -46,7 +46,7 @@ class Join(Combined):
     prefix: str
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        table = read_whole(self.others, self._table_request(request))
+        table = read_all(self.others, self._table_request(request))
         index = _KeyIndex(table, self.keys)
         added = self._added_columns(table)
         origins = dict.fromkeys(added, Origin(name_of(self.others), table.decimal, list(self.keys)))

@@ -16,11 +16,12 @@ import pyarrow as pa
 from fmfm_keras import runtime
 from fmfm_keras.errors import DataError
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import formats, frames, listing, partitions, tensors
-from fmfm_keras.sources.ahead import ahead
+from fmfm_keras.sources import listing, partitions, tensors
 from fmfm_keras.sources.batch import Batch, Request, joined_while_small, table_of
 from fmfm_keras.sources.conventions import Findings
 from fmfm_keras.sources.files import File, Files
+from fmfm_keras.sources.formats import detection, frames
+from fmfm_keras.sources.prefetch import prefetch
 from fmfm_keras.sources.spool import Spool
 
 type Source = Any
@@ -85,7 +86,7 @@ def read(source: Source, request: Request) -> Iterator[Batch]:
     )
     batches = (batch if batch.clean else _noted(batch, request, findings) for batch in batches)
     complete = _with_absent_columns(joined_while_small(batches), request, source)
-    return complete if isinstance(source, Stored | Iterator) else ahead(complete)
+    return complete if isinstance(source, Stored | Iterator) else prefetch(complete)
 
 
 def name_of(source: Source) -> str:
@@ -218,12 +219,12 @@ def _selected(batch: Batch, request: Request) -> Batch:
     return replace(batch, table=table_of(columns, len(batch)))
 
 
-def read_file(file: File, request: Request, reader: formats.Reader | None = None) -> Iterator[Batch]:
+def read_file(file: File, request: Request, reader: detection.Reader | None = None) -> Iterator[Batch]:
     before = file.stamp()
     try:
         if before[0] == 0 and file.compression:
             raise EOFError("it is empty, which no compressed file is")
-        for batch in partitions.read(reader or formats.reader_of(file), file, request):
+        for batch in partitions.read(reader or detection.reader_of(file), file, request):
             yield replace(batch, decimal=file.options.decimal or batch.decimal)
     except (ValueError, OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         _require_unchanged(file, before)

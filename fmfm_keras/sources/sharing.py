@@ -1,4 +1,4 @@
-"""Divides a source among the workers of a team."""
+"""Divides a source among the workers."""
 
 import dataclasses
 import json
@@ -12,7 +12,7 @@ from fmfm_keras.sources.batch import Batch, Origin, Request
 from fmfm_keras.sources.files import File
 from fmfm_keras.sources.reader import Combined, Share, Source, Stored, column_in_no_row, name_of, parts_of, read
 from fmfm_keras.sources.sampling import RowSample
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 _HOW_IT_IS_WRITTEN = ("decimal", "is_of_several_files", "sparse", "unnamed_width", "clean")
 
@@ -20,25 +20,25 @@ _HOW_IT_IS_WRITTEN = ("decimal", "is_of_several_files", "sparse", "unnamed_width
 class Sharing:
     """Gives each worker whole files, of about equal size in all. With fewer files than workers, a part of the rows."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, workers: WorkerGroup) -> None:
+        self._workers = workers
         self._unchecked: list[Share] = []
 
     def own_part(self, source: Source) -> Source:
-        team = self._team
-        if team.count == 1:
+        workers = self._workers
+        if workers.count == 1:
             return source
         if isinstance(source, Combined):
             return replace(source, rows=self.own_part(source.rows))
         parts = list(parts_of(source))
         files = [part for part in parts if isinstance(part, File)]
-        if not team.agrees_on([[file.info.base_name, file.info.size] for file in files]):
+        if not workers.agrees_on([[file.info.base_name, file.info.size] for file in files]):
             raise DataError(f"The workers find different files in {name_of(source)}. Give all of them the same source.")
-        if len(files) < max(len(parts), team.count):
-            return _SomeRows(source, None, team)
-        loads, own = np.zeros(team.count), []
+        if len(files) < max(len(parts), workers.count):
+            return _SomeRows(source, None, workers)
+        loads, own = np.zeros(workers.count), []
         for number in sorted(range(len(files)), key=lambda number: -files[number].info.size):
-            if (worker := np.argmin(loads)) == team.index:
+            if (worker := np.argmin(loads)) == workers.index:
                 own.append(number)
             loads[worker] += files[number].info.size + 1
         self._unchecked.append(Share([files[number] for number in sorted(own)], name_of(source)))
@@ -46,7 +46,7 @@ class Sharing:
 
     def as_share(self, rows: Stored) -> Source:
         """Marks rows as only one worker's, so that a column may be absent from all of them."""
-        if self._team.count == 1:
+        if self._workers.count == 1:
             return rows
         self._unchecked.append(Share([rows], rows.name))
         return self._unchecked[-1]
@@ -55,7 +55,7 @@ class Sharing:
         """Once the shares have been read, raises for a column that no row of any worker had."""
         while self._unchecked:
             share = self._unchecked.pop()
-            absent = [set(names) for names in self._team.values(share.absent_columns) if names is not None]
+            absent = [set(names) for names in self._workers.values(share.absent_columns) if names is not None]
             if absent and (from_all := set.intersection(*absent)):
                 raise column_in_no_row(min(from_all), share)
 
@@ -64,22 +64,22 @@ class Sharing:
 class _SomeRows(Combined):
     """Each worker reads it all, and keeps its slice of every batch."""
 
-    team: Team
+    workers: WorkerGroup
 
     def batches(self, request: Request) -> Iterator[Batch]:
         for batch in read(self.rows, request):
-            yield batch.filter(np.arange(len(batch)) * self.team.count // len(batch) == self.team.index)
+            yield batch.filter(np.arange(len(batch)) * self.workers.count // len(batch) == self.workers.index)
 
 
-def pooled_sample(batches: Iterable[Batch], most_rows: int, team: Team) -> list[Batch]:
+def pooled_sample(batches: Iterable[Batch], most_rows: int, workers: WorkerGroup) -> list[Batch]:
     """Rows from all over the batches of all workers, the same on each."""
-    sample = RowSample(max(most_rows // team.count, 1))
+    sample = RowSample(max(most_rows // workers.count, 1))
     for batch in batches:
         sample.add(batch)
-    if team.count == 1:
+    if workers.count == 1:
         return sample.batches()
     pooled: list[Batch] = []
-    for table in team.pooled(
+    for table in workers.pooled(
         batch.table.replace_schema_metadata({"batch": _notes_on(batch)}) for batch in sample.batches()
     ):
         notes = json.loads(table.schema.metadata[b"batch"])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from fmfm_keras.errors import DataError
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Request, numbered
-from fmfm_keras.sources.text import offsets_of
+from fmfm_keras.sources.values.text import offsets_of
 from fmfm_keras.tensor import Tensor
 
 _ORIGIN = "The tf.data.Dataset"

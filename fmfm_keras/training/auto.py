@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults
-from fmfm_keras.features import Label, encoder_of, holder_of
+from fmfm_keras.features import Label, encoder_of, input_layer_of
 from fmfm_keras.models.blending import blend
 from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.training.bias_calibration import calibrate_bias
@@ -75,17 +75,17 @@ def best_of_candidates(config: Config, checkpoint_dir: str | os.PathLike[str] | 
             notes.append(f"{name} could not be trained: {error}")
     members = _needed(candidates, config)
     first = members[0].trainer
-    model, record = first.model, holder_of(first.model).record
+    model, record = first.model, input_layer_of(first.model).record
     assert record is not None
     tried = [_report(each.name, each.validation, each.was_stopped) for each in candidates]
     if len(members) > 1:
-        with config.workers.scope():
+        with config.distribution.scope():
             model = blend([each.trainer.model for each in members])
         model.history = first.model.history
         calibrate_bias(model, [first.data.training], config.sampling.in_training, first.is_on_kernels)
         tried.append(_report(_name(members), _validated(members, config), was_stopped=False))
     reason = " ".join([f"Chose {_name(members)}.", *_why_left_out(candidates, members), *notes])
-    holder_of(model).record = replace(record, settings=record.settings | {"tried": tried, "reason": reason})
+    input_layer_of(model).record = replace(record, settings=record.settings | {"tried": tried, "reason": reason})
     if config.verbose:
         for row in tried:
             ending = ", stopped as a loser" if row["stopped"] else ""
@@ -110,7 +110,7 @@ def _tried(
         trainer = run.trainer(data)
         trainer.fit()
     scored = Scored.of(trainer.model, data.validation.chunks(), on_kernels=trainer.is_on_kernels)
-    scored = scored.pooled(data.validation.team)
+    scored = scored.pooled(data.validation.workers)
     validation = Validation.of(scored, data.encoder, config.monitor, config.sampling.in_validation)
     return _Candidate(trainer, scored, validation, stopper.has_stopped)
 

@@ -24,7 +24,7 @@ def calibrate_bias(model: keras.Model, stores: Sequence[RowStore], kept_rate: fl
         return
     share = min(_MOST_ROWS / sum(store.rows for store in stores), 1)
     sample = itertools.chain.from_iterable(store.sample(math.ceil(share * store.rows)) for store in stores)
-    scored = Scored.of(model, sample, on_kernels=on_kernels).pooled(stores[0].team)
+    scored = Scored.of(model, sample, on_kernels=on_kernels).pooled(stores[0].workers)
     for number, label in enumerate(scored.schema.targets):
         # The first label's fit corrects for down-sampling, as its loss does. For the others the weights do.
         values, predictions, weights = scored.known(label.name, kept_rate if number else 1.0)

@@ -8,21 +8,21 @@ from time import monotonic
 
 import keras
 
+from fmfm_keras.core.tensorflow_only import is_on_cpu
+from fmfm_keras.core.walk import walk
 from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import Label
 from fmfm_keras.features.labels import as_labels
 from fmfm_keras.kernels import can_compile
-from fmfm_keras.layers._shared.tensorflow_only import is_on_cpu
-from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.runtime import Strategy, tf
 from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.scored import check_sampled_label
 from fmfm_keras.scoring.scorers import has_separable_tables
 from fmfm_keras.sources import Source
-from fmfm_keras.team import Team
 from fmfm_keras.training.pretrained import Pretrained
 from fmfm_keras.training.start import SchemaOptions, Start
 from fmfm_keras.training.validation import Monitor
+from fmfm_keras.workers import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -63,36 +63,36 @@ class DownSampling:
 
 
 @dataclass(frozen=True)
-class Workers:
+class Distribution:
     """The devices and machines of a run.
 
     Attributes:
-        team: The strategy's workers, among which the data is divided.
-        each_has_kernels: On CPUs each worker has a plain model of its own, and the team keeps those equal. That is
+        workers: The strategy's workers, among which the data is divided.
+        each_has_kernels: On CPUs each worker has a plain model of its own, and they keep those equal. That is
             the faster way.
     """
 
     strategy: Strategy
-    team: Team
+    workers: WorkerGroup
     each_has_kernels: bool
 
     @classmethod
-    def of(cls, strategy: Strategy | None, start: Start) -> Workers:
+    def of(cls, strategy: Strategy | None, start: Start) -> Distribution:
         strategy = strategy or tf.distribute.get_strategy()
-        team, model, replicas = Team.of(strategy), start.model, strategy.num_replicas_in_sync
+        workers, model, replicas = WorkerGroup.of(strategy), start.model, strategy.num_replicas_in_sync
         if model and start.is_in_place and replicas > 1:
             if not strategy.extended.variable_created_in_scope(model.weights[0].value):
                 raise ValueError("Build the model inside `with strategy.scope():`, or pass a builder's name.")
-            return cls(strategy, team, each_has_kernels=False)
+            return cls(strategy, workers, each_has_kernels=False)
         each_has_kernels = (
-            1 < team.count == replicas
+            1 < workers.count == replicas
             and is_on_cpu()
             and can_compile()
             and not tf.distribute.has_strategy()
             and keras.config.dtype_policy().name == "float32"
             and (model is None or (has_separable_tables(model) and not walk(model, keras.layers.Embedding)))
         )
-        return cls(strategy, team, each_has_kernels)
+        return cls(strategy, workers, each_has_kernels)
 
     def scope(self) -> contextlib.AbstractContextManager[object]:
         """In which the variables of the model and of its optimizer are made."""
@@ -117,7 +117,7 @@ class Config:
     pretrained: Pretrained
     frozen: Sequence[str]
     sampling: DownSampling
-    workers: Workers
+    distribution: Distribution
     epochs: int | None
     batch_size: int | None
     learning_rate: float | None
@@ -164,5 +164,5 @@ class Config:
             raise ValueError(
                 "time= validates on the latest rows of the source, and valid= on others. Pass one of them."
             )
-        if self.deadline is not None and self.workers.strategy.num_replicas_in_sync > 1:
+        if self.deadline is not None and self.distribution.strategy.num_replicas_in_sync > 1:
             raise ValueError("Workers would not agree on when a time_budget is spent. Limit the epochs instead.")

@@ -11,7 +11,7 @@ from fmfm_keras.features import Counts, Field, Label, Schema
 from fmfm_keras.features.counts.choosing import CountSample, chosen_groups
 from fmfm_keras.features.counts.table import FOLDS
 from fmfm_keras.features.examples import mixed
-from fmfm_keras.sources.keys import keys_of
+from fmfm_keras.sources.values.keys import keys_of
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.reporting import say
 
@@ -21,8 +21,8 @@ _SAMPLE_NUMBERS = 20_000_000  # rows times columns
 def with_count_fields(schema: Schema, split: Split, config: Config) -> Schema:
     """With the fields that `memory=True` asks for. With `time=`, all count fields count only earlier rows."""
     fields = [*schema.fields, *(_chosen_fields(schema, split) if config.columns.memory else ())]
-    if split.moments:
-        fields = [field.by_time(split.moments.name, split.moments.format) for field in fields]
+    if split.timestamps:
+        fields = [field.by_time(split.timestamps.name, split.timestamps.format) for field in fields]
     for field in fields[len(schema.fields) :] if config.verbose else ():
         say(f"Added {field!r}.")
     changed = schema.with_fields(fields)
@@ -35,10 +35,10 @@ def _chosen_fields(schema: Schema, split: Split) -> list[Field]:
     names = [field.name for field in schema.fields if field.holds_ids]
     if not names or any(field.borrowed_columns for field in schema.fields):
         return []
-    table = pa.concat_batches(list(split.repeats.team.pooled(_sample(split, names))))
+    table = pa.concat_batches(list(split.duplicates.workers.pooled(_sample(split, names))))
     fields: list[Field] = []
     for number, label in enumerate(schema.targets):
-        if groups := chosen_groups(_labelled(table, names, number, label, is_by_time=bool(split.moments))):
+        if groups := chosen_groups(_labelled(table, names, number, label, is_by_time=bool(split.timestamps))):
             name = "counts" if len(schema.targets) == 1 else f"{label.name}_counts"
             while name in (*schema.field_names, *schema.request().columns):
                 name += "_"
@@ -49,13 +49,13 @@ def _chosen_fields(schema: Schema, split: Split) -> list[Field]:
 def _sample(split: Split, names: list[str]) -> Iterator[pa.RecordBatch]:
     """Of the training rows. Those that validate have no say."""
     schema = split.schema
-    step = math.ceil(split.repeats.team.total(split.rows.rows) * len(names) / _SAMPLE_NUMBERS)
+    step = math.ceil(split.duplicates.workers.total(split.rows.rows) * len(names) / _SAMPLE_NUMBERS)
     for number, (batch, held, _, hashes) in enumerate(split.decisions()):
         table = batch.table
         columns = {f"id{place}": keys_of(table[name]) for place, name in enumerate(names)}
         columns |= {f"label{place}": table[name] for place, name in enumerate(schema.labels)}
         columns["weight"] = (1 - held) * (table[schema.weight].to_numpy() if schema.weight else 1)
-        columns["order"] = split.moments[number] if split.moments else mixed(hashes) % np.uint64(FOLDS)
+        columns["order"] = split.timestamps[number] if split.timestamps else mixed(hashes) % np.uint64(FOLDS)
         yield pa.record_batch(columns).take(np.flatnonzero(columns["weight"] > 0)[::step])
 
 

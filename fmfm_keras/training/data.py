@@ -18,12 +18,12 @@ from fmfm_keras.features.record import SeenRows
 from fmfm_keras.sources import Conventions, Source, Stored
 from fmfm_keras.sources.batch import fold
 from fmfm_keras.sources.sharing import Sharing
-from fmfm_keras.team import Team
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.count_fields import with_count_fields
 from fmfm_keras.training.leaks import warn_of_leaks
 from fmfm_keras.training.pretrained import with_pretrained_tokens
 from fmfm_keras.training.reporting import say
+from fmfm_keras.workers import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -62,23 +62,23 @@ class PreparedData:
 
 
 def prepare(config: Config, resumed: Preparation) -> PreparedData:
-    start, team = config.start, config.workers.team
+    start, workers = config.start, config.distribution.workers
     encoder = resumed.encoder or (start.encoder if start.is_in_place else None)
     reader = encoder or start.encoder
     conventions = reader.conventions if reader else resumed.conventions or Conventions()
     schema, rows, valid = _read(config, encoder.schema if encoder else start.schema, conventions, resumed)
 
     options = SplitOptions(
-        config.seed, config.sampling.by_train, config.time_column, bool(valid), start.record, start.is_warm, team
+        config.seed, config.sampling.by_train, config.time_column, bool(valid), start.record, start.is_warm, workers
     )
     split = (resumed.split or chosen_split)(options, rows, schema)
     validation = split.held_out if valid is None else valid.__iter__
-    require_varied_labels(schema, split.training(), f"the training data ({rows.name})", team)
+    require_varied_labels(schema, split.training(), f"the training data ({rows.name})", workers)
     if valid or split.rule.held_share:
         origin = valid.name if valid else "the held-out rows (pass valid= or more rows)"
-        require_varied_labels(schema, validation(), origin, team)
+        require_varied_labels(schema, validation(), origin, workers)
 
-    warn_of_leaks(schema, rows, None if split.rule.by_row else split.repeats.hashes)
+    warn_of_leaks(schema, rows, None if split.rule.by_row else split.duplicates.hashes)
     if start.encoder:
         warn_of_drift(start.encoder, rows, [field for field in start.encoder.schema.fields if field in schema.fields])
     encoder = encoder or _fitted_encoder(config, split, conventions)
@@ -87,11 +87,11 @@ def prepare(config: Config, resumed: Preparation) -> PreparedData:
     if valid:
         warn_of_drift(encoder, valid)
 
-    training = RowStore(encoder, split.training(), config.seed, team=team)
-    held_out = RowStore(encoder, validation(), seed=None, team=team)
+    training = RowStore(encoder, split.training(), config.seed, workers=workers)
+    held_out = RowStore(encoder, validation(), seed=None, workers=workers)
     learned_last = None
     if split.rule.learns_held_out:
-        learned_last = RowStore(encoder, split.held_out(is_down_sampled=True), config.seed, team=team)
+        learned_last = RowStore(encoder, split.held_out(is_down_sampled=True), config.seed, workers=workers)
     seen = split.seen_after_training()
     return PreparedData(encoder, training, held_out, learned_last, split.learned_share, split.stored_rule(), seen)
 
@@ -100,19 +100,19 @@ def _read(
     config: Config, schema: Schema | None, conventions: Conventions, resumed: Preparation
 ) -> tuple[Schema, Stored, Stored | None]:
     """The schema, which is inferred if it is None, and this worker's rows of the source and of `valid`."""
-    team = config.workers.team
-    sharing = Sharing(team)
+    workers = config.distribution.workers
+    sharing = Sharing(workers)
     source = sharing.own_part(config.source)
     if schema is None:
         source, schema = _parse_and_infer(source, config, conventions, sharing)
         schema = resumed.inferred_as_then(schema) if resumed.inferred_as_then else schema
-    rows = _stored(schema, source, conventions, team, _other_columns(config))
+    rows = _stored(schema, source, conventions, workers, _other_columns(config))
     sharing.require_columns()
     del source  # and with it the copy that inference parsed
     if config.valid is None:
         return schema, rows, None
-    learned = next((conventions.learned_from(batch.findings) for batch in rows), conventions).pooled(team)
-    valid = _stored(schema, sharing.own_part(config.valid), learned, team)
+    learned = next((conventions.learned_from(batch.findings) for batch in rows), conventions).pooled(workers)
+    valid = _stored(schema, sharing.own_part(config.valid), learned, workers)
     sharing.require_columns()
     return schema, rows, valid
 
@@ -132,7 +132,7 @@ def _fitted_encoder(config: Config, split: Split, conventions: Conventions) -> F
     schema = with_count_fields(split.schema, split, config)
     max_absent = defaults.MAX_ABSENT if config.max_absent is None else config.max_absent
     encoder = FieldEncoder.fit_batches(
-        schema, batches, config.start.encoder, max_absent, conventions, config.workers.team, config.epochs != 0
+        schema, batches, config.start.encoder, max_absent, conventions, config.distribution.workers, config.epochs != 0
     )
     return with_pretrained_tokens(encoder, config.pretrained)
 
@@ -147,16 +147,18 @@ def _parse_and_infer(
         Schema.inference_request(label, overrides, ignore, weight), conventions=conventions, requires_matches=True
     )
     parsed = sharing.as_share(Stored(sources.read(source, request), source))
-    schema = Schema.inferred_by(config.workers.team, parsed, label, overrides, ignore, weight)
+    schema = Schema.inferred_by(config.distribution.workers, parsed, label, overrides, ignore, weight)
     if config.verbose:
         say(f"{schema}\nTo correct a column: overrides=[fk.Numeric(name)], or ignore=[name].")
     return parsed, schema
 
 
-def _stored(schema: Schema, source: Source, conventions: Conventions, team: Team, extra: Sequence[str] = ()) -> Stored:
+def _stored(
+    schema: Schema, source: Source, conventions: Conventions, workers: WorkerGroup, extra: Sequence[str] = ()
+) -> Stored:
     batches = schema.read(source, extra=extra, conventions=conventions, requires_matches=True)
     rows = Stored(with_some_label(schema, batches), source)
-    if not team.total(rows.rows):
+    if not workers.total(rows.rows):
         with_label = " that have a label" if all(label.has_gaps for label in schema.targets) else ""
         raise DataError(f"There are no rows in {rows.name}{with_label}.")
     return rows

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from fmfm_keras.callbacks import Prune
+from fmfm_keras.core.walk import walk
 from fmfm_keras.features.labels import as_labels
-from fmfm_keras.layers._shared.walking import walk
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.start import NewModel
 
@@ -48,7 +48,7 @@ def identity_of(config: Config) -> Identity:
         "time": config.time,
         "memory": asked.memory,
         "the down-sampling": [config.sampling.by_train, config.sampling.in_training, config.sampling.in_validation],
-        "the replicas": config.workers.strategy.num_replicas_in_sync,
+        "the replicas": config.distribution.strategy.num_replicas_in_sync,
         "the pruning": [callback.get_config() for callback in config.callbacks if isinstance(callback, Prune)],
     }
     if before := own and _started_from.get(own, {}).get(digest):

@@ -11,8 +11,9 @@ from fmfm_keras.errors import warn
 from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.labels import Label
 from fmfm_keras.scoring.measures import auc
-from fmfm_keras.sources import Batch, Stored, cells
+from fmfm_keras.sources import Batch, Stored
 from fmfm_keras.sources.sampling import without_dictionaries
+from fmfm_keras.sources.values import cells
 
 _ROWS_OF_EACH_CLASS = 4_000
 _FEWEST_ROWS = 25  # of each class, in each half of the sample

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 
 from fmfm_keras.migrations.runs import migrated_run
-from fmfm_keras.team import local_replicas
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.identity import identity_of, remember_start
 from fmfm_keras.training.runs import ResumedRun, Run
+from fmfm_keras.workers import local_replicas
 
 
 @contextlib.contextmanager
@@ -18,12 +18,14 @@ def opened_run(config: Config, folder: str | os.PathLike[str] | None) -> Iterato
     if folder is None:
         yield Run(config)
         return
-    team = config.workers.team
+    workers = config.distribution.workers
     with contextlib.ExitStack() as stack:
-        with team.failing_together():
-            checkpoint = stack.enter_context(Checkpoint.locked(folder, 0 in local_replicas(config.workers.strategy)))
+        with workers.failing_together():
+            checkpoint = stack.enter_context(
+                Checkpoint.locked(folder, 0 in local_replicas(config.distribution.strategy))
+            )
             stored = checkpoint.stored
-            if not team.agrees_on(stored and [stored["progress"][name] for name in ("epoch", "step")]):
+            if not workers.agrees_on(stored and [stored["progress"][name] for name in ("epoch", "step")]):
                 raise ValueError("The workers see different checkpoints. Give them one checkpoint_dir that they share.")
             identity = identity_of(config)
             if stored:

@@ -35,12 +35,12 @@ class Run:
         self.preparation = Preparation()
 
     def prepare_data(self) -> PreparedData:
-        with self.config.workers.team.failing_together():
+        with self.config.distribution.workers.failing_together():
             return prepare(self.config, self.preparation)
 
     def trainer(self, data: PreparedData) -> Trainer:
         self.check_data(data)
-        with self.config.workers.scope(), seeded(self.config.seed):
+        with self.config.distribution.scope(), seeded(self.config.seed):
             model = self.model(data)
         settings = self.settings(model, data)
         if self.checkpoint:

@@ -7,10 +7,10 @@ import keras
 
 from fmfm_keras import defaults
 from fmfm_keras.callbacks import Prune
-from fmfm_keras.features import encoder_of, holder_of
-from fmfm_keras.layers._shared.abilities import abilities_of
-from fmfm_keras.layers._shared.tables import TableLayer
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.core.protocol import abilities_of
+from fmfm_keras.core.walk import walk
+from fmfm_keras.features import encoder_of, input_layer_of
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.wiring import numbers_per_example
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import PreparedData
@@ -64,7 +64,7 @@ class Settings:
 
 def chosen_settings(config: Config, model: keras.Model, data: PreparedData) -> Settings:
     start, rows = config.start, data.training.rows
-    recipe = replace(recipe_of(model, rows), workers=1 if config.batch_size else config.workers.team.count)
+    recipe = replace(recipe_of(model, rows), workers=1 if config.batch_size else config.distribution.workers.count)
     rate = config.learning_rate or recipe.learning_rate * start.rate_factor(data.encoder, rows)
     settings = Settings(
         batch_size=int(config.batch_size or recipe.batch_size),
@@ -108,7 +108,7 @@ def settings_of(model: keras.Model) -> dict[str, Any]:
         `batch_size` and `learning_rate`. For a model with tables `l2`, as the run began with it, and `dropout`.
         After `model="auto"` also `tried`, with each candidate's measures in validation, and the `reason` of the choice.
     """
-    record = holder_of(model).record
+    record = input_layer_of(model).record
     if record is None or not record.settings:
         raise ValueError("The model holds no settings. It has them once fk.train, from version 0.3 on, has trained it.")
     chosen = {name: record.settings[name] for name in ("batch_size", "learning_rate")}

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults, models
-from fmfm_keras.features import Field, FieldEncoder, Label, Schema, encoder_of, holder_of
+from fmfm_keras.features import Field, FieldEncoder, Label, Schema, encoder_of, input_layer_of
 from fmfm_keras.features.changing import changed_to, with_changes
 from fmfm_keras.features.labels import Labels, as_labels
 from fmfm_keras.features.record import TrainingRecord
@@ -51,7 +51,7 @@ class Start:
 
     @property
     def record(self) -> TrainingRecord | None:
-        return holder_of(self.model).record if self.model else None
+        return input_layer_of(self.model).record if self.model else None
 
     @property
     def has_trained(self) -> bool:

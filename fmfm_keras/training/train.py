@@ -14,7 +14,7 @@ from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import Strategy
 from fmfm_keras.sources import Source
 from fmfm_keras.training.auto import best_of_candidates
-from fmfm_keras.training.config import Config, DownSampling, Workers
+from fmfm_keras.training.config import Config, Distribution, DownSampling
 from fmfm_keras.training.pretrained import TokenVectors, frozen_fields
 from fmfm_keras.training.resume import opened_run
 from fmfm_keras.training.start import AUTO, SchemaOptions, start_for
@@ -109,7 +109,7 @@ def train(
     deadline = None if time_budget is None else monotonic() + time_budget
     columns = SchemaOptions(label, schema, overrides, [ignore] if isinstance(ignore, str) else ignore, weight, memory)
     start = start_for(model, load_model(warm_start), columns, options)
-    workers = Workers.of(strategy, start)
+    distribution = Distribution.of(strategy, start)
     vectors = {field: TokenVectors.read(table) for field, table in (pretrained or {}).items()}
     config = Config(
         start=start,
@@ -121,7 +121,7 @@ def train(
         pretrained=vectors,
         frozen=frozen_fields(freeze, vectors),
         sampling=DownSampling.of(negative_rate, sampled_rate, valid_sampled_rate, valid is not None, start),
-        workers=workers,
+        distribution=distribution,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -130,7 +130,7 @@ def train(
         deadline=deadline,
         callbacks=callbacks,
         seed=seed,
-        verbose=verbose and workers.team.is_chief,
+        verbose=verbose and distribution.workers.is_chief,
     )
     if model == AUTO and warm_start is None:
         return best_of_candidates(config, checkpoint_dir)

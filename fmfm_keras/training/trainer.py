@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from fmfm_keras import defaults
 from fmfm_keras.callbacks import Prune
-from fmfm_keras.features import holder_of
+from fmfm_keras.features import input_layer_of
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.scoring.scored import Scored
-from fmfm_keras.sources.ahead import ahead
+from fmfm_keras.sources.prefetch import prefetch
 from fmfm_keras.training.bias_calibration import calibrate_bias
 from fmfm_keras.training.bucket_jitter import BucketJitter
 from fmfm_keras.training.checkpoint import Checkpoint
@@ -60,7 +60,7 @@ class Trainer:
 
     def fit(self) -> None:
         """The model holds its best weights afterwards, also if an error or Ctrl-C ends the run."""
-        holder_of(self.model).record = record = self._record()
+        input_layer_of(self.model).record = record = self._record()
         self._say_settings()
         try:
             self._run_epochs()
@@ -189,9 +189,9 @@ class Trainer:
         if self._jitter:
             tables = map(self._jitter.applied, tables, itertools.count(epoch * self._steps + step))
         prepared = map(self._stepper.prepare, tables)
-        if self.config.workers.team.count > 1:  # the workers exchange rows, which only the main thread may do
+        if self.config.distribution.workers.count > 1:  # the workers exchange rows, which only the main thread may do
             return prepared
-        return itertools.chain.from_iterable(ahead(itertools.batched(prepared, _BATCHES_AHEAD)))
+        return itertools.chain.from_iterable(prefetch(itertools.batched(prepared, _BATCHES_AHEAD)))
 
     def _step(self, prepared: Any) -> Logs:
         progress, settings = self.progress, self.settings
@@ -223,7 +223,7 @@ class Trainer:
         is_pruned = all(callback.finished for callback in self._pruning)
         with self._early_stopping.averaged(restart=not is_pruned):
             self._callbacks.on_test_begin()
-            scored = Scored.of(self._compiled, rows.chunks(), on_kernels=self.is_on_kernels).pooled(rows.team)
+            scored = Scored.of(self._compiled, rows.chunks(), on_kernels=self.is_on_kernels).pooled(rows.workers)
             found = Validation.of(scored, self.data.encoder, settings.monitor, self.config.sampling.in_validation)
             progress.constant_loss = found.constant_loss
             self._require_finite(found.loss)

@@ -6,13 +6,13 @@ import keras
 import numpy as np
 import pyarrow.compute as pc
 
-from fmfm_keras.features import FieldEncoder, FieldInputs, encoder_of, holder_of
+from fmfm_keras.core.layout import Features, FieldLayout, list_keys
+from fmfm_keras.core.protocol import Abilities, Growth, abilities_of
+from fmfm_keras.core.walk import walk
+from fmfm_keras.features import FieldEncoder, FieldInputs, encoder_of, input_layer_of
 from fmfm_keras.features.buckets import FIRST_BUCKET
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.layers._shared.abilities import Abilities, Growth, abilities_of
-from fmfm_keras.layers._shared.layout import Features, FieldLayout, list_keys
-from fmfm_keras.layers._shared.tables import TableLayer
-from fmfm_keras.layers._shared.walking import walk
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.models.replaying import Replay
 from fmfm_keras.models.wiring import Outputs
@@ -87,7 +87,7 @@ def _cloned(model: keras.Model, copy: CopyLayer) -> tuple[Features, Outputs]:
 def _with_added_fields(model: keras.Model, encoder: FieldEncoder, copy: CopyLayer) -> tuple[Features, Outputs]:
     inputs = encoder.layout.inputs()
     try:
-        return inputs, Replay(model, copy(holder_of(model))(inputs), copy).twins_of(model.output)
+        return inputs, Replay(model, copy(input_layer_of(model))(inputs), copy).twins_of(model.output)
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(_CANNOT_ADD) from error
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fmfm_keras import defaults
 from fmfm_keras.data.labelled import lacking_values
-from fmfm_keras.data.splits.by_time import Moments
-from fmfm_keras.data.splits.duplicates import Repeats
+from fmfm_keras.data.splits.by_time import Timestamps
+from fmfm_keras.data.splits.duplicates import Duplicates
 from fmfm_keras.data.splits.learned import key_fields
 from fmfm_keras.data.splits.split import Split, SplitRule
 from fmfm_keras.errors import DataError
@@ -13,7 +13,7 @@ from fmfm_keras.features import Schema
 from fmfm_keras.features.examples import key_of
 from fmfm_keras.features.record import SeenRows, TrainingRecord
 from fmfm_keras.sources import Stored
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 _FEWEST_NEW_ROWS = 2_000  # to validate on, or a tenth of the usual number if that is less
 
@@ -28,42 +28,44 @@ class SplitOptions:
     has_valid: bool
     record: TrainingRecord | None
     is_warm: bool
-    team: Team
+    workers: WorkerGroup
 
 
 def split_by(rule: SplitRule, options: SplitOptions, rows: Stored, schema: Schema) -> Split:
     seen = options.record and options.record.seen
     if not (seen and key_fields(seen, schema)):
-        seen = SeenRows(options.seed, key_of(schema.fields, rows, options.team))
+        seen = SeenRows(options.seed, key_of(schema.fields, rows, options.workers))
     key = key_fields(seen, schema)
-    moments = Moments(rows, rule.time, options.team) if rule.time else None
-    return Split(rows, schema, Repeats(schema, key, rows, options.team), rule, seen, moments)
+    timestamps = Timestamps(rows, rule.time, options.workers) if rule.time else None
+    return Split(rows, schema, Duplicates(schema, key, rows, options.workers), rule, seen, timestamps)
 
 
 def chosen_split(options: SplitOptions, rows: Stored, schema: Schema) -> Split:
     """A model that has trained before validates only on rows that are new to it, and on none if too few are."""
-    team, record, has_trained = options.team, options.record, options.is_warm or options.record is not None
+    workers, record, has_trained = options.workers, options.record, options.is_warm or options.record is not None
     rule = SplitRule(options.seed, 0.0, options.negative_rate, False, None, has_trained, options.time)
     split = split_by(rule, options, rows, schema)
-    natural = [unit for unit in dict.fromkeys([split.repeats.count_unit, None]) if split.repeats.are_natural(unit)]
+    natural = [
+        unit for unit in dict.fromkeys([split.duplicates.count_unit, None]) if split.duplicates.are_natural(unit)
+    ]
     unsplit = split.with_rule(by_row=bool(natural))
     if options.has_valid or (has_trained and not split.seen.sources):  # it is unknown on which rows
         return unsplit
 
-    count_unit = None if rule.time else natural[0] if natural else split.repeats.count_unit
+    count_unit = None if rule.time else natural[0] if natural else split.duplicates.count_unit
     split = unsplit.with_rule(count_unit=count_unit, learns_held_out=bool(rule.time or options.is_warm))
     earlier = record.settings.get("split", {}) if record and not rule.time else {}
     if split.seen.sources == (split.digest,) and earlier.get("held_share") and earlier.get("learns_held_out") is False:
         return split.with_rule(seed=earlier["seed"], held_share=earlier["held_share"], avoids_seen=False)  # as then
 
-    all_rows = team.total(rows.rows)
+    all_rows = workers.total(rows.rows)
     share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / all_rows)
     fewest_rows = min(_FEWEST_NEW_ROWS, share * all_rows / 10) if has_trained else 0
     for held_share in (share, 2 * share, 4 * share):  # where the usual share holds no click or too few new rows
-        held_from = split.moments.start_of_latest(held_share) if split.moments else 0.0
+        held_from = split.timestamps.start_of_latest(held_share) if split.timestamps else 0.0
         candidate = split.with_rule(held_share=held_share, held_from=held_from)
-        is_lacking = any(lacking_values(schema, part, team) for part in (candidate.held_out(), candidate.training()))
-        if not is_lacking and (not fewest_rows or team.total(sum(map(len, candidate.held_out()))) >= fewest_rows):
+        is_lacking = any(lacking_values(schema, part, workers) for part in (candidate.held_out(), candidate.training()))
+        if not is_lacking and (not fewest_rows or workers.total(sum(map(len, candidate.held_out()))) >= fewest_rows):
             return candidate
     if rule.time and not has_trained:
         raise DataError(

@@ -13,7 +13,7 @@ from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.spool import Spool
-from fmfm_keras.team import ALONE, Team
+from fmfm_keras.workers import ALONE, WorkerGroup
 
 _SAMPLE_ROWS = 1_000_000
 _FEW_EXAMPLES = 1_000
@@ -22,15 +22,17 @@ _LARGE_SHARE = 0.01
 _SINGLE_SHARE = 0.3  # of the rows; where so many are the only one of their example, repeats hardly matter
 
 
-class Repeats:
+class Duplicates:
     """The hash of each row's example, and what a sample of them shows.
 
     Attributes:
         count_unit: The weight that stands for one row, if the weights could be counts of rows.
     """
 
-    def __init__(self, schema: Schema, key: Sequence[Field], batches: Iterable[Batch], team: Team = ALONE) -> None:
-        self._spool, self.team, label = Spool(), team, schema.targets[0]
+    def __init__(
+        self, schema: Schema, key: Sequence[Field], batches: Iterable[Batch], workers: WorkerGroup = ALONE
+    ) -> None:
+        self._spool, self.workers, label = Spool(), workers, schema.targets[0]
         threshold = 0.0 if label.is_binary else None  # any other label counts as a click above the first batch's mean
         for batch in batches:
             table = batch.table
@@ -40,7 +42,7 @@ class Repeats:
             weights = table[schema.weight] if schema.weight else np.ones(len(table), np.float32)
             columns = {"hash": example_hashes(key, table), "click": clicks, "weight": weights}
             self._spool.append(pa.record_batch(columns))
-        self._step = -(-team.total(sum(self._spool.lengths)) // _SAMPLE_ROWS)
+        self._step = -(-workers.total(sum(self._spool.lengths)) // _SAMPLE_ROWS)
         self.count_unit = self._count_unit() if schema.weight and label.is_binary else None
 
     def hashes(self) -> Iterator[np.ndarray]:
@@ -82,7 +84,7 @@ class Repeats:
             numbers = columns[0] if whole_examples else np.arange(first, first + len(columns[0]), dtype=np.uint64)
             parts.append([column[numbers % np.uint64(self._step) == 0] for column in columns])
             first += len(numbers)
-        return [self.team.joined(np.concatenate(column)) for column in zip(*parts)]
+        return [self.workers.joined(np.concatenate(column)) for column in zip(*parts)]
 
     def _tally(self, count_unit: float | None, whole_examples: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The sample's distinct examples, each with its rows and its clicks. A counted row stands for so many."""

@@ -8,7 +8,7 @@ import numpy as np
 from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.examples import hashes_of_numbers, mixed
 from fmfm_keras.features.record import SeenRows
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 _REMEMBERED_EXAMPLES = 50_000
 _REMEMBERED_SOURCES = 100
@@ -26,14 +26,14 @@ def positions_of(seen: SeenRows, hashes: np.ndarray) -> np.ndarray:
     return (mixed(hashes + salt) >> np.uint64(32)).astype(np.int64)
 
 
-def learned_share(seen: SeenRows, hashes: Iterable[np.ndarray], team: Team) -> float:
+def learned_share(seen: SeenRows, hashes: Iterable[np.ndarray], workers: WorkerGroup) -> float:
     """The share of these rows whose example the model has trained on, as it has where a window of days moves on."""
     sampled = learned = 0
     for batch in hashes:
         positions = positions_of(seen, batch)
         positions = positions[positions < seen.complete_below]
         sampled, learned = sampled + len(positions), learned + int(np.isin(positions, seen.positions).sum())
-    sampled, learned = team.total(sampled), team.total(learned)
+    sampled, learned = workers.total(sampled), workers.total(learned)
     return learned / sampled if sampled else 1.0
 
 
@@ -50,13 +50,13 @@ def digest_of(examples: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
 
 
 def with_examples(
-    seen: SeenRows, examples: Iterable[tuple[np.ndarray, np.ndarray]], digest: int, team: Team
+    seen: SeenRows, examples: Iterable[tuple[np.ndarray, np.ndarray]], digest: int, workers: WorkerGroup
 ) -> SeenRows:
     """`seen`, after a run on these hashes and labels."""
     for hashes, labels in examples:
         seen = _with_positions(seen, positions_of(seen, hashes), label_bits(labels))
-    seen = replace(seen, complete_below=min(team.values(seen.complete_below)))
-    seen = _with_positions(seen, team.joined(seen.positions), team.joined(seen.labels))
+    seen = replace(seen, complete_below=min(workers.values(seen.complete_below)))
+    seen = _with_positions(seen, workers.joined(seen.positions), workers.joined(seen.labels))
     return replace(seen, sources=tuple(dict.fromkeys((*seen.sources, digest)))[-_REMEMBERED_SOURCES:])
 
 

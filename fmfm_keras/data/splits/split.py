@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data.splits import learned
-from fmfm_keras.data.splits.by_time import Moments
-from fmfm_keras.data.splits.duplicates import Repeats
+from fmfm_keras.data.splits.by_time import Timestamps
+from fmfm_keras.data.splits.duplicates import Duplicates
 from fmfm_keras.features import Schema
 from fmfm_keras.features.record import POSITIONS, SeenRows
 from fmfm_keras.sources import Batch, Stored
@@ -49,10 +49,10 @@ class Split:
 
     rows: Stored
     schema: Schema
-    repeats: Repeats
+    duplicates: Duplicates
     rule: SplitRule
     seen: SeenRows
-    moments: Moments | None = None
+    timestamps: Timestamps | None = None
 
     def training(self) -> Iterator[Batch]:
         if not self.rule.held_share and self.rule.negative_rate == 1:
@@ -72,12 +72,12 @@ class Split:
     @functools.cached_property
     def learned_share(self) -> float:
         """Of the rows, those of examples that the model has trained on before."""
-        return learned.learned_share(self.seen, self.repeats.hashes(), self.repeats.team)
+        return learned.learned_share(self.seen, self.duplicates.hashes(), self.duplicates.workers)
 
     @functools.cached_property
     def digest(self) -> int:
-        own = learned.digest_of(zip(self.repeats.hashes(), map(self._labels_of, self.rows)))
-        return sum(self.repeats.team.values(own))
+        own = learned.digest_of(zip(self.duplicates.hashes(), map(self._labels_of, self.rows)))
+        return sum(self.duplicates.workers.values(own))
 
     def seen_after_training(self) -> SeenRows:
         def examples() -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -86,15 +86,17 @@ class Split:
                 yield hashes[is_learned], self._labels_of(batch)[is_learned]
 
         latest = None
-        if self.moments and (self._learned_until is not None or not self.seen.sources):
-            latest = self.moments.name, max(self.moments.last, self._learned_until or -np.inf)
-        return replace(learned.with_examples(self.seen, examples(), self.digest, self.repeats.team), latest=latest)
+        if self.timestamps and (self._learned_until is not None or not self.seen.sources):
+            latest = self.timestamps.name, max(self.timestamps.last, self._learned_until or -np.inf)
+        return replace(
+            learned.with_examples(self.seen, examples(), self.digest, self.duplicates.workers), latest=latest
+        )
 
     def decisions(self) -> Iterator[tuple[Batch, np.ndarray, np.ndarray, np.ndarray]]:
         """Each batch, with the share of each row that is held out, whether it survives sampling, and its hash."""
         rule = self.rule
         for_rows, for_counts = np.random.default_rng([rule.seed, 2]), np.random.default_rng([rule.seed, 3])
-        for number, (batch, hashes) in enumerate(zip(self.rows, self.repeats.hashes(), strict=True)):
+        for number, (batch, hashes) in enumerate(zip(self.rows, self.duplicates.hashes(), strict=True)):
             draws = for_rows.random((len(batch), 2))
             drawn = (draws[:, 0] < rule.held_share).astype(np.float64)
             if rule.count_unit is not None:
@@ -106,11 +108,11 @@ class Split:
     def held_shares(self, batch_number: int, hashes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         """The share of each row that validates. `drawn` is the share if each row is drawn by itself."""
         rule, positions = self.rule, learned.positions_of(self.seen, hashes)
-        if self.moments:
-            moments = self.moments[batch_number]
+        if self.timestamps:
+            timestamps = self.timestamps[batch_number]
             if rule.avoids_seen and self._learned_until is not None:
-                return ((moments >= rule.held_from) & (moments > self._learned_until)).astype(np.float64)
-            held = (moments >= rule.held_from).astype(np.float64)
+                return ((timestamps >= rule.held_from) & (timestamps > self._learned_until)).astype(np.float64)
+            held = (timestamps >= rule.held_from).astype(np.float64)
         elif rule.by_row:
             held = drawn
         else:
@@ -124,12 +126,12 @@ class Split:
 
     @functools.cached_property
     def frequent_examples(self) -> np.ndarray:
-        return self.repeats.frequent_examples(self.rule.count_unit)
+        return self.duplicates.frequent_examples(self.rule.count_unit)
 
     @property
     def _learned_until(self) -> float | None:
         latest = self.seen.latest
-        return latest[1] if latest and self.moments and latest[0] == self.moments.name else None
+        return latest[1] if latest and self.timestamps and latest[0] == self.timestamps.name else None
 
     def _labels_of(self, batch: Batch) -> np.ndarray:
         return batch.table[self.schema.labels[0]].to_numpy()

@@ -17,9 +17,9 @@ from fmfm_keras.features.counts.table import LAST_PART, MOST_TOKENS, CountTable,
 from fmfm_keras.features.kinds.base import Learner, Learning
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.sources import cells, unicode_forms
 from fmfm_keras.sources.spool import Spool
-from fmfm_keras.team import ALONE, Team
+from fmfm_keras.sources.values import cells, unicode_forms
+from fmfm_keras.workers import ALONE, WorkerGroup
 
 if TYPE_CHECKING:
     from fmfm_keras.features.kinds.counts import Counts
@@ -44,18 +44,18 @@ class CountLearner(Learner):
         self._rows = Spool()
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
-        moments = parts.moments_in(self._field, table)
+        timestamps = parts.moments_in(self._field, table)
         columns = {key: table[name] for name, key in self._columns.items()} | {
             "label": table[self._label.name],
             "weight": np.ones(len(table), np.float32) if weights is None else weights,
             "fold": parts.folds_of(self._example_key, self._learning.fields, table),
-            "moment": np.zeros(len(table)) if moments is None else moments,
+            "moment": np.zeros(len(table)) if timestamps is None else timestamps,
         }
         self._rows.append(pa.record_batch(columns))
 
-    def pool(self, team: Team) -> None:
+    def pool(self, workers: WorkerGroup) -> None:
         own, self._rows = self._rows, Spool()
-        for table in team.pooled(own):
+        for table in workers.pooled(own):
             self._rows.append(table)
 
     def vocabularies(self) -> dict[str, Vocabulary]:
@@ -112,9 +112,11 @@ class CountLearner(Learner):
         """The rows that have a label: the ids of their tokens, their part, and their weight at a mean of 1."""
         ids, rows = TokenIds(table.tokens, self._learning.conventions), Spool()
         for own in self._rows:
-            moments, part = own["moment"].to_numpy(), own["fold"].to_numpy()
+            timestamps, part = own["moment"].to_numpy(), own["fold"].to_numpy()
             if self._field.time:
-                part = np.where(np.isnan(moments), LAST_PART, parts.blocks_of(moments, table.block_starts, len(own)))
+                part = np.where(
+                    np.isnan(timestamps), LAST_PART, parts.blocks_of(timestamps, table.block_starts, len(own))
+                )
             columns = {key: ids.of_column(own[key]) for key in self._columns.values()}
             columns |= {"part": part, "weight": own["weight"].to_numpy() / mean_weight, "label": own["label"]}
             rows.append(pa.record_batch(columns).filter(~np.isnan(own["label"].to_numpy())))
@@ -159,8 +161,8 @@ class CountLearner(Learner):
         assert vocabulary.count_table is not None
         sample, lookup = self._sample(), CountLookup(self._field, vocabulary, self._learning.conventions)
         tokens = pa.record_batch({name: sample[key] for name, key in self._columns.items()})
-        moments = sample["moment"].to_numpy() if self._field.time else None
-        blocks = parts.blocks_of(moments, vocabulary.count_table.block_starts, len(sample))
+        timestamps = sample["moment"].to_numpy() if self._field.time else None
+        blocks = parts.blocks_of(timestamps, vocabulary.count_table.block_starts, len(sample))
         features = lookup.without_own_part(tokens, sample["fold"].to_numpy(), blocks).astype(np.float64)
         means, deviations = features.mean(axis=0), features.std(axis=0)
         scales = (deviations > _LEAST_DEVIATION) / np.maximum(deviations, _LEAST_DEVIATION)

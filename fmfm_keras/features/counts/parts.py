@@ -10,9 +10,9 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.features.counts.table import FIRST_BLOCK, FOLDS, LAST_PART
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.features.kinds.base import Field
-from fmfm_keras.features.moments import moments_of
+from fmfm_keras.features.timestamps import moments_of
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.cells import Column
+from fmfm_keras.sources.values.cells import Column
 
 if TYPE_CHECKING:
     from fmfm_keras.features.kinds.counts import Counts
@@ -37,17 +37,17 @@ def moments_in(field: Counts, table: pa.RecordBatch) -> np.ndarray | None:
     return moments_of(Column.of(Batch(table, lambda row: "The training data"), field.time), field.time_format)
 
 
-def blocks_of(moments: np.ndarray | None, starts: Sequence[float], rows: int) -> np.ndarray:
+def blocks_of(timestamps: np.ndarray | None, starts: Sequence[float], rows: int) -> np.ndarray:
     """The first part that each row does not see, besides its fold. A row with no moment sees no block."""
-    if moments is None:
+    if timestamps is None:
         return np.full(rows, LAST_PART, np.int8)
-    return np.where(np.isnan(moments), FIRST_BLOCK, FIRST_BLOCK + np.searchsorted(starts, moments, "right")).astype(
-        np.int8
-    )
+    return np.where(
+        np.isnan(timestamps), FIRST_BLOCK, FIRST_BLOCK + np.searchsorted(starts, timestamps, "right")
+    ).astype(np.int8)
 
 
 def block_starts(sample: np.ndarray, last: float) -> tuple[float, ...]:
-    """For blocks with equal shares of the sampled moments. The final one begins after `last`, and stays empty."""
+    """For blocks with equal shares of the sampled timestamps. The final one begins after `last`, and stays empty."""
     sample = sample[~np.isnan(sample)]
     starts = np.quantile(sample, np.arange(_BLOCKS) / _BLOCKS, method="lower") if len(sample) else []
     return tuple(np.unique([*starts, np.nextafter(last, np.inf)]).tolist())

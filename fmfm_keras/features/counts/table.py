@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import defaults
-from fmfm_keras.sources.keys import keys_of
+from fmfm_keras.sources.values.keys import keys_of
 from fmfm_keras.tensor import Tensor
 
 FOLDS = 10  # the parts 0 to 9
@@ -47,7 +47,7 @@ class CountTable:
         entries: In rising order: 64 times a combination's key, plus the part.
         sums: `(entries, 3)`: the rows, their weight, and their weight times the label.
         example_key: The fields whose hash decides a row's fold.
-        block_starts: The moments at which the blocks of time after the first begin.
+        block_starts: The timestamps at which the blocks of time after the first begin.
         label_mean: Towards which the rate of a rare combination is smoothed.
         label_deviation: Of a label that is a number. None for clicks and rates.
     """

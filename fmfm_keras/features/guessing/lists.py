@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 from fmfm_keras.errors import DataError
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.kinds import MultiValued
-from fmfm_keras.sources import lists
-from fmfm_keras.sources.text import matching
+from fmfm_keras.sources.values import lists
+from fmfm_keras.sources.values.text import matching
 
 _FRACTION = r"[-+]?(\d*\.\d+([eE][-+]?\d+)?|\d[eE]-\d+)"
 _WEIGHTS_BY_TOKEN = rf"""^\{{(\s*["'][^"']+["']\s*:\s*({_FRACTION}|\d+)\s*,?)+\}}$"""

@@ -12,7 +12,7 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.features.guessing import integers, times
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.kinds import Categorical, Field, Numeric, Timestamp
-from fmfm_keras.sources import numbers, timestamps
+from fmfm_keras.sources.values import numbers, timestamps
 
 _ID_WORDS = set("id ids uid uuid guid key code zip zipcode postcode sku hash version idx unnamed by".split())
 _ENTITY_WORDS = set("user item ad movie product customer session device campaign advertiser site app".split())
@@ -43,7 +43,7 @@ def guess_number(name: str, words: list[str], profile: Profile) -> tuple[Field, 
     if profile.matching(_GROUPS_OF_THREE).all() and profile.matching("[, ].*[, ]").any():
         return None  # lists of ids, since amounts would not all begin with three digits
     if profile.matching(numbers.NUMBER).mean() < 1 and profile.matching(r"\pL").mean() < 0.5:
-        profile = replace(profile, values=numbers.undressed(profile.values))
+        profile = replace(profile, values=numbers.strip_formatting(profile.values))
     numeric = profile.matching(numbers.NUMBER)
     if not numeric.all() and len(numeric) <= _FEW and profile.counts.sum() >= _RECURRING * len(numeric):
         return None  # categories, such as the sizes 8, 8.5 and L

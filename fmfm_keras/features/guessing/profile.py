@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.sources import cells, numbers
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.text import matching
+from fmfm_keras.sources.values import cells, numbers
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.text import matching
 
 _ODD_VALUES = 3  # so many distinct values of a shape may be slips or placeholders
 _ODD_SHARE = 0.01

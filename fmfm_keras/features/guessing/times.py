@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.kinds import Timestamp
-from fmfm_keras.sources import timestamps
+from fmfm_keras.sources.values import timestamps
 
 _MOST = 0.9  # the rest are faults, which reading reports with their line
 _DATE = "(?i)" + "|".join(

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmfm_keras.features.kinds import Vector
-from fmfm_keras.sources import cells, numbers, vectors
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.text import matching
+from fmfm_keras.sources.values import cells, numbers, vectors
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.text import matching
 
 _CELLS = 200
 _MOST_NUMBERS = 50_000

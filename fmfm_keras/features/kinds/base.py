@@ -16,12 +16,13 @@ from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import Batch, Conventions, cells
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.numbers import numbers
+from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.tensors import to_tensor
-from fmfm_keras.team import Team
+from fmfm_keras.sources.values import cells
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.numbers import numbers
 from fmfm_keras.tensor import Tensor
+from fmfm_keras.workers import WorkerGroup
 
 _KINDS: dict[str, type[Field]] = {}
 
@@ -57,7 +58,7 @@ class Learner:
     can_pool: ClassVar[bool] = False
     """Whether several workers may each give it their own rows. Otherwise it gets the rows of all."""
 
-    def pool(self, team: Team) -> None:
+    def pool(self, workers: WorkerGroup) -> None:
         """For one that `can_pool`: take in what the other workers have learned, apart from the shared counts."""
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:

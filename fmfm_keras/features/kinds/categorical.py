@@ -11,10 +11,11 @@ from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.kinds.tokens import TokenField
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import Batch, cells
-from fmfm_keras.sources.cells import Column
+from fmfm_keras.sources import Batch
 from fmfm_keras.sources.tensors import to_tensor
-from fmfm_keras.sources.text import offsets_of
+from fmfm_keras.sources.values import cells
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.text import offsets_of
 from fmfm_keras.tensor import Tensor
 
 

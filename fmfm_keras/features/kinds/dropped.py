@@ -10,7 +10,7 @@ from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
-from fmfm_keras.team import Team
+from fmfm_keras.workers import WorkerGroup
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,8 +86,8 @@ class _RowCounter(Learner):
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
         self._count += len(table) if weights is None else weights.sum(dtype=np.float64)
 
-    def pool(self, team: Team) -> None:
-        self._count = sum(team.values(float(self._count)))
+    def pool(self, workers: WorkerGroup) -> None:
+        self._count = sum(workers.values(float(self._count)))
 
     def vocabularies(self) -> dict[str, Vocabulary]:
         return dict.fromkeys(self._names, Vocabulary(np.array([self._count])))

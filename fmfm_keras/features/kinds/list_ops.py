@@ -3,7 +3,7 @@
 import re
 
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import lists
+from fmfm_keras.sources.values import lists
 from fmfm_keras.tensor import Tensor
 
 _BARE = r"-?\d+(?:\.\d*)?[eE][-+]?\d+|-?\d+(?:\.\d+)?|[Tt]rue|[Ff]alse"

@@ -16,10 +16,11 @@ from fmfm_keras.features.kinds.misreading import FEWEST_LISTS, padding_token, sh
 from fmfm_keras.features.kinds.tokens import TokenField
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import Batch, cells, lists
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.numbers import numbers
+from fmfm_keras.sources import Batch
 from fmfm_keras.sources.tensors import to_numbers, to_tensor
+from fmfm_keras.sources.values import cells, lists
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.numbers import numbers
 from fmfm_keras.tensor import Tensor
 
 

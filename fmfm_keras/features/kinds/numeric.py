@@ -13,8 +13,8 @@ from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
-from fmfm_keras.team import Team
 from fmfm_keras.tensor import Tensor
+from fmfm_keras.workers import WorkerGroup
 
 _CLIP = 5.0  # standard deviations
 _DRIFTED_SHARE = 2 / 3  # of the values, on one side of a range that left out a twentieth there in training
@@ -125,8 +125,8 @@ class _BucketLearner(Learner):
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
         self._histogram.add(table[self._name].to_numpy(), np.ones(len(table)) if weights is None else weights)
 
-    def pool(self, team: Team) -> None:
-        self._histogram.pool(team)
+    def pool(self, workers: WorkerGroup) -> None:
+        self._histogram.pool(workers)
 
     def vocabularies(self) -> dict[str, Vocabulary]:
         return {self._name: self._histogram.vocabulary(self._earlier)}

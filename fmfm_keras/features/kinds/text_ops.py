@@ -1,7 +1,7 @@
 """What the TensorFlow ops that read a request's text share."""
 
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources.numbers import MISSING
+from fmfm_keras.sources.values.numbers import MISSING
 from fmfm_keras.tensor import Tensor
 
 

@@ -11,9 +11,10 @@ from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Fault, Raw
 from fmfm_keras.features.kinds.timestamp_ops import as_iso
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import Batch, cells
-from fmfm_keras.sources.cells import Column
-from fmfm_keras.sources.timestamps import ISO, timestamps
+from fmfm_keras.sources import Batch
+from fmfm_keras.sources.values import cells
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.timestamps import ISO, timestamps
 
 _LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00)"
 _DAY_IN_THE_CALENDAR = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fmfm_keras.features.kinds.text_ops import is_missing_text
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources.timestamps import EPOCH_UNITS, ISO, NUMBER, SPREADSHEET, SPREADSHEET_DAY_OF_1970
+from fmfm_keras.sources.values.timestamps import EPOCH_UNITS, ISO, NUMBER, SPREADSHEET, SPREADSHEET_DAY_OF_1970
 from fmfm_keras.tensor import Tensor
 
 _MONTHS = "january february march april may june july august september october november december".split()

@@ -12,8 +12,8 @@ from fmfm_keras.features.kinds.base import Field, Learner, Learning
 from fmfm_keras.features.kinds.misreading import FEWEST_ROWS, have_nothing_in_common, share_of_text
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.token_table import hashed_ids
-from fmfm_keras.sources import cells, unicode_forms
 from fmfm_keras.sources.tensors import to_tensor
+from fmfm_keras.sources.values import cells, unicode_forms
 from fmfm_keras.tensor import Tensor
 
 _ALL_BUT_A_FEW = 0.99  # a sparse column of real ids has more than a few that recur

@@ -13,10 +13,10 @@ from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.cells import Column
 from fmfm_keras.sources.tensors import raw_tensor
-from fmfm_keras.sources.vectors import vectors
-from fmfm_keras.team import Team
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.vectors import vectors
+from fmfm_keras.workers import WorkerGroup
 
 _MISSING, _PRESENT = 1, 2  # its ids, after "unknown"
 _CLIP = 5.0  # standard deviations
@@ -111,9 +111,12 @@ class _ScaleLearner(Learner):
         means = np.sum(rows, axis=0, dtype=np.float64, where=is_number) / np.maximum(seen, 1)
         self._merge(seen, means, np.sum(np.square(rows - means), axis=0, where=is_number))
 
-    def pool(self, team: Team) -> None:
-        by_worker = team.joined(np.array([[self._seen, self._means, self._squares]]))
-        self._counts, (self._seen, self._means, self._squares) = team.summed(self._counts), np.zeros_like(by_worker[0])
+    def pool(self, workers: WorkerGroup) -> None:
+        by_worker = workers.joined(np.array([[self._seen, self._means, self._squares]]))
+        self._counts, (self._seen, self._means, self._squares) = (
+            workers.summed(self._counts),
+            np.zeros_like(by_worker[0]),
+        )
         for moments in by_worker:
             self._merge(*moments)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import allocator
+from fmfm_keras.core.walk import walk
 from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import encoder_of
-from fmfm_keras.layers._shared.walking import walk
 
 
 class Stepper:

@@ -7,7 +7,7 @@ import keras
 from fmfm_keras.features import encoder_of
 from fmfm_keras.kernels.dense import NotSeparable, tables_for_kernels
 from fmfm_keras.kernels.ffm import ffm_structure
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.losses import losses_for
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.models.wiring import by_label
@@ -20,19 +20,19 @@ from fmfm_keras.training.steps.ffm import FFMStepper
 from fmfm_keras.training.steps.kernel import KernelStepper
 from fmfm_keras.training.steps.memory_check import TABLE_COPIES, require_memory_to_train
 from fmfm_keras.training.steps.plain import PlainStepper
-from fmfm_keras.training.steps.workers import TeamStepper
+from fmfm_keras.training.steps.workers import WorkerStepper
 
 
 def stepper_for(model: keras.Model, config: Config, settings: Settings, rows: int) -> Stepper:
     """`rows` are those of the training data."""
-    with config.workers.scope():
+    with config.distribution.scope():
         model = _compiled(model, settings, config.sampling.in_training)
     batch_size = min(settings.batch_size, rows)
-    if config.workers.each_has_kernels and settings.may_use_kernels:
+    if config.distribution.each_has_kernels and settings.may_use_kernels:
         require_memory_to_train(model)
         model.optimizer.build(model.trainable_weights)
-        return TeamStepper(model, _trainable(tables_for_kernels(model)), batch_size, config)
-    may_use_kernels = settings.may_use_kernels and not _is_distributed(config.workers.strategy)
+        return WorkerStepper(model, _trainable(tables_for_kernels(model)), batch_size, config)
+    may_use_kernels = settings.may_use_kernels and not _is_distributed(config.distribution.strategy)
     layers = _tables_to_train_in_kernels(model) if may_use_kernels else []
     # FFM's kernel has a loss and an optimizer of its own, so it is not for a model that the user compiled.
     parts = ffm_structure(model) if layers and settings.learning_rate is not None else None
@@ -41,12 +41,12 @@ def stepper_for(model: keras.Model, config: Config, settings: Settings, rows: in
         return FFMStepper(model, parts, batch_size, config.seed, settings.ffm_rate_ratio)
     require_memory_to_train(model)
     if not model.optimizer.built:
-        with config.workers.scope():
+        with config.distribution.scope():
             model.optimizer.build(model.trainable_weights)
     if layers:
         with contextlib.suppress(NotSeparable):
             return KernelStepper(model, layers, batch_size, config.seed, config.sampling.in_training)
-    return PlainStepper(model, config.workers.strategy, batch_size, config.sampling.in_training)
+    return PlainStepper(model, config.distribution.strategy, batch_size, config.sampling.in_training)
 
 
 def _compiled(model: keras.Model, settings: Settings, kept_rate: float) -> keras.Model:

@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.features import holder_of
+from fmfm_keras.core.layout import Features
+from fmfm_keras.core.scopes import penalty_times
+from fmfm_keras.features import input_layer_of
 from fmfm_keras.kernels.dense import DenseGraph, NotSeparable, WithRows
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import VariableMemory
 from fmfm_keras.kernels.tables import TableTrainer, table_kernels
-from fmfm_keras.layers._shared.layout import Features
-from fmfm_keras.layers._shared.scopes import penalty_times
-from fmfm_keras.layers._shared.tables import TableLayer
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -41,7 +41,7 @@ class StepperOnKernels(Stepper):
 
     def __init__(self, model: keras.Model, batch_size: int, seed: int, kept_rate: float) -> None:
         super().__init__(model, batch_size, kept_rate)
-        self._seed, self._unknown_rate = seed, holder_of(model).unknown_rate
+        self._seed, self._unknown_rate = seed, input_layer_of(model).unknown_rate
         self._steps_taken: int | None = None  # None while a callback or a checkpoint may change the optimizer
         self._epoch_steps, self._epoch_loss = 0, 0.0
 

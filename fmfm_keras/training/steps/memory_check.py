@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from fmfm_keras import limits
-from fmfm_keras.layers._shared import backend
+from fmfm_keras.core import backend
 
 # The weight, Adam's two moments, and up to two more as it is averaged, or as a checkpoint is written or read.
 TABLE_COPIES = 5

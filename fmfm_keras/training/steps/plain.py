@@ -5,13 +5,13 @@ from typing import Any
 import keras
 import pyarrow as pa
 
+from fmfm_keras.core.scopes import penalty_times
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
-from fmfm_keras.layers._shared.scopes import penalty_times
 from fmfm_keras.runtime import tf
-from fmfm_keras.team import local_replicas, lost_workers_named
 from fmfm_keras.tensor import Tensor
 from fmfm_keras.training.steps.base import Stepper, has_foreign_layers
+from fmfm_keras.workers import local_replicas, lost_workers_named
 
 
 class PlainStepper(Stepper):

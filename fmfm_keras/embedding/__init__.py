@@ -1,0 +1,1 @@
+"""Tables of embeddings: their lookup, dropout and penalty, and their sparse update."""

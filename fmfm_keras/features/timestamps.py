@@ -1,0 +1,31 @@
+"""Each row's place in time, from a column of timestamps or of numbers."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fmfm_keras.sources.values import cells, numbers
+from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.values.text import matching
+from fmfm_keras.sources.values.timestamps import ISO, timestamps
+
+
+def moments_of(column: Column, form: str | None) -> np.ndarray:
+    """As numbers, with NaN for missing. `form` is the format of timestamps that are not ISO 8601."""
+    text = cells.as_text(column)
+    values = pc.if_else(numbers.is_missing(text.dictionary), None, text.dictionary)
+    if matching(values.drop_null(), r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$").all():  # float32 is too coarse for epochs
+        return pc.utf8_ltrim(values, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)[text.indices]
+    text = timestamps(column, form)
+    return _seconds_of(text.dictionary)[text.indices]
+
+
+def _seconds_of(iso: pa.Array) -> np.ndarray:
+    """Since 1970, in UTC where there is an offset."""
+    known = pc.if_else(pc.equal(iso, ""), "1970-01-01", iso)
+    days = pc.utf8_slice_codeunits(known, 0, 10).cast(pa.date32()).cast(pa.int32()).to_numpy()
+    clock = pc.split_pattern(pc.replace_substring_regex(known, ISO, r"0\4,0\5,\60\7,\60\8"), ",")
+    hours, minutes, offset_hours, offset_minutes = clock.flatten().cast(pa.int32()).to_numpy().reshape(-1, 4).T
+    seconds = pc.replace_substring_regex(known, r"^(?:.{11}\d\d:\d\d:(\d\d))?.*$", r"0\1").cast(pa.int32()).to_numpy()
+    total = 86_400.0 * days + 3_600 * (hours - offset_hours) + 60 * (minutes - offset_minutes) + seconds
+    return np.where(np.asarray(pc.equal(iso, ""), bool), np.nan, total)

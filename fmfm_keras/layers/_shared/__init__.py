@@ -1,1 +1,0 @@
-"""What the layers share. Nothing here is public."""
