@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import keras
 
-from fmfm_keras.core.protocol import Abilities
 from fmfm_keras.core.walk import walk
+from fmfm_keras.layers.base import BaseLayer
 
 type Logs = Mapping[str, float] | None
 
@@ -45,7 +45,7 @@ class Prune(keras.callbacks.Callback):
         return self._share == 1
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        if not any(layer.sparsity() for layer in walk(self.model, Abilities)):
+        if not any(layer.sparsity() for layer in walk(self.model, BaseLayer)):
             raise ValueError("Prune found nothing to prune. It works on fwfm, fvfm, fmfm and models with an MLP.")
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
@@ -60,7 +60,7 @@ class Prune(keras.callbacks.Callback):
 
     def _prune(self, share: float) -> None:
         ramp = 1 - (1 - share) ** 3
-        for layer in walk(self.model, Abilities):
+        for layer in walk(self.model, BaseLayer):
             layer.prune({"pairs": ramp * self.pair_sparsity, "mlp": ramp * self.mlp_sparsity})
 
     def get_config(self) -> dict[str, float]:

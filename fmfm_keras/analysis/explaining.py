@@ -123,7 +123,7 @@ def _splitter(structure: Structure, layout: FieldLayout) -> tuple[float, Splitte
     def split(features: Features) -> Tensor:
         own = []
         if weights:
-            rows = weights.field_rows(features, layout, weights.read)
+            rows = weights.field_rows(features, layout)
             own.append(_by_field(tf.stack([rows[spec.number] for spec in layout.fields], 1) - mean_weights))
         if embedding:
             deviations = tf.nest.map_structure(tf.subtract, embedding(features), means)
@@ -145,7 +145,7 @@ def _mean_rows(layer: TableLayer, layout: FieldLayout) -> Embeddings:
     for spec in layout.fields:
         counts = layout.counts[spec.vocabulary]
         shares = counts / counts.sum() if spec.plain else np.zeros_like(counts)
-        mean = sum(shares[ids] @ rows for ids, rows in layer.chunks(spec.vocabulary))
+        mean = sum(shares[ids] @ rows for ids, rows in layer.tables.chunks(spec.vocabulary))
         means.append(tf.constant(mean, layer.dtype)[None])
     return means if layer.lookup.mixed else tf.stack(means, 1)
 

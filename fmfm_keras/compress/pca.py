@@ -25,7 +25,7 @@ def principal_bases(embedding: TableLayer, counts: tuple[np.ndarray, ...] | None
     bases = []
     for vocabulary, dim in enumerate(embedding.lookup.widths):
         total, mean, second = 0.0, np.zeros(dim), np.zeros((dim, dim))
-        for ids, rows in embedding.chunks(vocabulary):
+        for ids, rows in embedding.tables.chunks(vocabulary):
             weights = np.ones(len(rows)) if counts is None else counts[vocabulary][ids].astype(np.float64)
             total, mean, second = total + weights.sum(), mean + weights @ rows, second + (rows.T * weights) @ rows
         for spec in embedding.layout.vectors:

@@ -45,8 +45,8 @@ def project(large: Sequence[Structure], model: keras.Model, bases: Sequence[Basi
 
 def project_rows(large: TableLayer, small: TableLayer, bases: Sequence[Basis], vocabularies: Iterable[int]) -> None:
     for vocabulary in vocabularies:
-        for ids, rows in large.chunks(vocabulary):
-            small.write(vocabulary, ids, (rows - bases[vocabulary].mean) @ bases[vocabulary].axes)
+        for ids, rows in large.tables.chunks(vocabulary):
+            small.tables.write(vocabulary, ids, (rows - bases[vocabulary].mean) @ bases[vocabulary].axes)
 
 
 def _project_table(large: TableLayer, small: TableLayer, bases: Sequence[Basis]) -> None:

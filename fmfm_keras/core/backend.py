@@ -48,6 +48,15 @@ def split(x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Tensor]:
     return list(ops.split(x, np.cumsum(sizes[:-1]).tolist(), axis)) if len(sizes) > 1 else [x]
 
 
+def join_columns(pieces: Sequence[Tensor]) -> Tensor:
+    """Side by side. Where a TensorFlow graph has just split them off one tensor, it is that tensor, with no copy."""
+    if IS_TENSORFLOW and (op := getattr(pieces[0], "op", None)) and op.type == "SplitV":
+        whole, _, axis = op.inputs
+        if list(map(id, op.outputs)) == list(map(id, pieces)) and tf.get_static_value(axis) == 1:
+            return whole
+    return ops.concatenate(list(pieces), axis=1)
+
+
 def with_gradient(forward: Callable[..., tuple[Tensor, Backward]]) -> Callable[..., Tensor]:
     """`ops.custom_gradient` for a function that takes only tensors, and uses no others."""
 

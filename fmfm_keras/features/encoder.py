@@ -15,8 +15,7 @@ import numpy as np
 from fmfm_keras import defaults, runtime, sources
 from fmfm_keras.core import backend
 from fmfm_keras.core.layout import Features, FieldLayout, FieldSpec
-from fmfm_keras.core.protocol import Abilities, Role, register
-from fmfm_keras.core.scopes import substitute_for
+from fmfm_keras.core.protocol import Role, register
 from fmfm_keras.embedding.id_dropout import with_hidden_ids
 from fmfm_keras.errors import DataError, UnknownValuesWarning, warn
 from fmfm_keras.features import encoder_files
@@ -31,6 +30,7 @@ from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.features.schema import Schema
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
+from fmfm_keras.layers.base import BaseLayer
 from fmfm_keras.layers.features_by_name import FeaturesByName
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch, Conventions, Source
@@ -227,7 +227,7 @@ def require_known_values(encoder: FieldEncoder, batches: Iterable[Batch], earlie
 
 
 @register
-class FieldInputs(Abilities, keras.layers.Layer):
+class FieldInputs(BaseLayer):
     """Passes the features on, and carries the encoder into the saved model. `encoder.inputs()` makes it.
 
     Args:
@@ -261,8 +261,6 @@ class FieldInputs(Abilities, keras.layers.Layer):
             self.supports_jit = False
 
     def call(self, features: Features, training: bool = False) -> Features:
-        if substitute := substitute_for(self):
-            return substitute(features)
         if training and self.unknown_rate:
             return with_hidden_ids(features, self.unknown_rate, self.seed_generator)
         return dict(features)

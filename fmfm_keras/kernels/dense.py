@@ -1,50 +1,59 @@
 """A model without its tables: a graph that takes their gathered rows."""
 
-import contextlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 
 from fmfm_keras.core.layout import Features
-from fmfm_keras.core.scopes import Substitute, substituted, with_known_joins
-from fmfm_keras.core.walk import walk
+from fmfm_keras.core.subgraphs import replaceable_layers, run_in_parts
 from fmfm_keras.features import encoder_of, input_layer_of
 from fmfm_keras.kernels import can_compile
+from fmfm_keras.kernels.gathered import gathered_parts, gathered_widths, output_from_gathered
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import can_be_shared
 from fmfm_keras.layers.table_layer import TableLayer
+from fmfm_keras.models.structure import reads_features
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 
-type WithRows = Callable[[], contextlib.AbstractContextManager[None]]
-
-
-class NotSeparable(Exception):
-    """A table does not read the encoder's features once and as they are, so its rows cannot be gathered before."""
-
 
 def tables_for_kernels(model: keras.Model) -> list[TableLayer]:
-    """The table layers that the kernels can serve, if the graph turns out to be separable."""
-    layout = encoder_of(model).layout
-    layers = [
+    """The table layers that read the encoder's features as they are, so that their rows can be gathered before."""
+    layout, layers = encoder_of(model).layout, replaceable_layers(model)
+    if input_layer_of(model) not in layers:
+        return []
+    tables = [
         layer
-        for layer in walk(model, TableLayer)
-        if layer.layout == layout and layer.reads_only_in_call and all(map(can_be_shared, layer.tables))
+        for layer in layers
+        if isinstance(layer, TableLayer)
+        and layer.layout == layout
+        and reads_features(layer, input_layer_of(model))
+        and layer.compute_dtype == layer.variable_dtype
+        and all(map(can_be_shared, layer.tables))
     ]
-    return layers if layers and can_compile() else []
+    return tables if tables and can_compile() else []
+
+
+def outputs_from_rows(
+    model: keras.Model, layers: Sequence[TableLayer], features: Features, rows: Sequence[Tensor], training: bool
+) -> Any:
+    """The model's outputs. `rows` has a tensor for each of the `gathered_parts` of each of the `layers`."""
+    remaining = iter(rows)
+    parts = {layer: [next(remaining) for _ in gathered_parts(layer)] for layer in layers}
+    outputs = {layer: output_from_gathered(layer, parts[layer], features) for layer in layers}
+    outputs[input_layer_of(model)] = features  # the kernels have done its id dropout
+    return run_in_parts(model, features, known=outputs, training=training)
 
 
 class DenseGraph:
-    """Traces `function(features, rows, with_rows, *more)`. Inside `with with_rows():`, the tables give `rows`.
+    """Traces `function(features, rows, *more)`, which returns a list of tensors.
 
     Args:
-        model: Which `function` calls once, on `features`.
-        layers: Its tables that the kernels serve. `rows` has a tensor for each of their `gathered_parts`.
-        function: Returns a list of tensors.
+        model: Whose features it takes.
+        layers: The tables whose rows it takes.
         batch: The number of examples, or None for any.
         more_specs: Of the further arguments.
-        autograph: Whether the model needs AutoGraph.
         own_rows: Only these examples of the features and the rows reach `function`. All by default.
     """
 
@@ -55,23 +64,20 @@ class DenseGraph:
         function: Callable[..., list[Tensor]],
         batch: int | None,
         more_specs: Sequence[tf.TensorSpec] = (),
-        autograph: bool = False,
         own_rows: slice | None = None,
     ) -> None:
-        specs, input_layer = encoder_of(model).layout.input_specs, input_layer_of(model)
+        specs = encoder_of(model).layout.input_specs
         self._keys = [spec.key for spec in specs]
-
-        widths = [width for layer in layers for width in layer.gathered_widths]
+        widths = [width for layer in layers for width in gathered_widths(layer)]
 
         def traced(*tensors: Tensor) -> list[Tensor]:
             given, more = tensors[: len(specs) + len(widths)], tensors[len(specs) + len(widths) :]
             own = [tensor[own_rows] if own_rows else tensor for tensor in given]
-            features, rows = dict(zip(self._keys, own)), own[len(specs) :]
-            return function(features, rows, lambda: _with_rows(input_layer, layers, features, rows), *more)
+            return function(dict(zip(self._keys, own)), own[len(specs) :], *more)
 
         signature = [tf.TensorSpec((batch, spec.width), spec.dtype) for spec in specs]
         signature += [tf.TensorSpec((batch, width)) for width in widths]
-        self._graph = tf.function(traced, autograph=autograph).get_concrete_function(*signature, *more_specs)
+        self._graph = tf.function(traced, autograph=False).get_concrete_function(*signature, *more_specs)
         graph = self._graph.graph
         needed = _ancestors([*(tensor.op for tensor in graph.outputs), *graph.control_outputs])
         self._reads_features = any(tensor.op in needed for tensor in graph.inputs[: len(specs)])
@@ -82,34 +88,6 @@ class DenseGraph:
             return self._graph(*self._unread, *rows, *more)
         features = items.features()
         return self._graph(*(tf.constant(features[key]) for key in self._keys), *rows, *more)
-
-
-@contextlib.contextmanager
-def _with_rows(
-    input_layer: keras.layers.Layer, layers: Sequence[TableLayer], features: Features, rows: Sequence[Tensor]
-) -> Iterator[None]:
-    calls: Counter[int] = Counter()
-    remaining = iter(rows)
-    parts = [[next(remaining) for _ in layer.gathered_parts] for layer in layers]
-
-    def from_rows(number: int) -> Substitute:
-        def output(given: Features) -> object:
-            calls[number] += 1
-            if any(given.get(key) is not tensor for key, tensor in features.items()):
-                calls[number] += 1  # which is refused below, where Keras does not wrap the error
-            return layers[number].output_from_gathered(parts[number], features)
-
-        return output
-
-    # The kernels have hidden ids already, so the layer that would do so passes them on.
-    substitutes: dict[keras.layers.Layer, Substitute] = {input_layer: dict}
-    with (
-        substituted(substitutes | {layer: from_rows(number) for number, layer in enumerate(layers)}),
-        with_known_joins(),
-    ):
-        yield
-    if any(calls[number] != 1 for number in range(len(layers))):
-        raise NotSeparable
 
 
 def _ancestors(operations: list[tf.Operation]) -> set[tf.Operation]:

@@ -11,6 +11,7 @@ import numpy as np
 from fmfm_keras.core.layout import FieldSpec
 from fmfm_keras.kernels import threads
 from fmfm_keras.kernels.descriptions import READ, UPDATE
+from fmfm_keras.kernels.gathered import gathered_parts
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import VariableMemory, address_of, shared_buffer
 from fmfm_keras.layers.table_layer import TableLayer
@@ -42,7 +43,7 @@ class TableReader:
         # Those of a vocabulary follow one another, and the first of a part is the one in its first column.
         self._owners = [(i, spec) for i, layer in enumerate(layers) for spec in _by_vocabulary(layer)]
         self._layer_of = np.array([i for i, _ in self._owners], int)
-        self._parts = [(i, part) for i, layer in enumerate(layers) for part in layer.gathered_parts]
+        self._parts = [(i, part) for i, layer in enumerate(layers) for part in gathered_parts(layer)]
         self._unpooled = {(i, spec.number) for i, layer in enumerate(layers) for spec in layer.unpooled_lists}
         part_numbers = {(i, spec.number): number for number, (i, part) in enumerate(self._parts) for spec in part}
         self._part_of = np.array([part_numbers[i, spec.number] for i, spec in self._owners], int)
@@ -57,7 +58,9 @@ class TableReader:
             read["field"], read["size"], read["width"] = spec.number, layer.layout.sizes[spec.vocabulary], width
             is_pooled = layer.pools_lists and (i, spec.number) not in self._unpooled
             read["item_step"], read["masks"] = 0 if is_pooled else width, pool_starts[i]
-            self._table_of[number] = next(n for n, table in enumerate(self.tables) if table is layer.table(width))
+            self._table_of[number] = next(
+                n for n, table in enumerate(self.tables) if table is layer.tables.of_width(width)
+            )
             self._row_bytes[number] = _FLOAT_BYTES * width * layer.lookup.offsets[spec.vocabulary]
         self._buffers: list[tuple[np.ndarray, Tensor]] = []
         self._laid_out_for: tuple[int, dict[int, int]] | None = None
@@ -157,7 +160,7 @@ class TableTrainer(TableReader):
         tasks = []
         for (i, vocabulary), reads in groups.items():
             parts = 1 << int(costs[reads].sum() / costs.sum() * (count - 0.5)).bit_length() if costs.any() else 1
-            weights = self.layers[i].penalty_weights_of(vocabulary)
+            weights = self.layers[i].penalty.weights_of(vocabulary)
             self._penalty_weights.append(weights)
             address = 0 if weights is None else weights.ctypes.data
             tasks += [
@@ -172,7 +175,7 @@ class TableTrainer(TableReader):
 
 
 def _by_vocabulary(layer: TableLayer) -> list[FieldSpec]:
-    fields = [spec for part in layer.gathered_parts for spec in part]
+    fields = [spec for part in gathered_parts(layer) for spec in part]
     order = list(dict.fromkeys(spec.vocabulary for spec in fields))
     ranks = {vocabulary: rank for rank, vocabulary in enumerate(order)}
     return sorted(fields, key=lambda spec: ranks[spec.vocabulary])

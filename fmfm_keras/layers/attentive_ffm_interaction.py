@@ -6,12 +6,13 @@ from keras import ops
 from fmfm_keras.core import backend
 from fmfm_keras.core.protocol import register
 from fmfm_keras.layers import quadratic_forms
-from fmfm_keras.layers.base import Config, Shape, TermLayer, check_counts, is_list_of_shapes
+from fmfm_keras.layers.base import BaseLayer, Config, check_counts
+from fmfm_keras.layers.inputs import Shape, batch_of, is_list_of_shapes
 from fmfm_keras.tensor import Tensor
 
 
 @register
-class AttentiveFFMInteraction(TermLayer):
+class AttentiveFFMInteraction(BaseLayer):
     """FFM with learned in place of given fields. It has no weights, and takes any bag of features.
 
     A feature has keys A and values V, with a row for each of its slots. For a pair, T = A_i A_jᵀ. The softmax
@@ -56,6 +57,9 @@ class AttentiveFFMInteraction(TermLayer):
         partners = ops.swapaxes(ops.stop_gradient(mixes) if training else mixes, 1, 2)
         twice = ops.sum(mixes * partners, axis=(1, 2, 3))[:, None]
         return quadratic_forms.half_with_whole_gradient(twice) if training else 0.5 * twice
+
+    def compute_output_shape(self, input_shape: Shape) -> tuple[int | None, ...]:
+        return (batch_of(input_shape), 1)
 
     def flops(self, features: int = 0) -> int:
         count = self.features or features

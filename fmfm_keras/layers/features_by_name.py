@@ -6,11 +6,12 @@ import keras
 from keras import ops
 
 from fmfm_keras.core.layout import Features, FieldLayout, list_keys, vector_key
-from fmfm_keras.core.protocol import Abilities, Role, register
+from fmfm_keras.core.protocol import Role, register
+from fmfm_keras.layers.base import BaseLayer
 
 
 @register
-class FeaturesByName(Abilities, keras.layers.Layer):
+class FeaturesByName(BaseLayer):
     """Gives a field's ids under its name, and its values, if it has any, under `<name>.values`.
 
     They are `(batch,)`, or for a list `(batch, longest)`, where the padding has the value 0. A vector's values are

@@ -7,12 +7,13 @@ from keras import ops
 
 from fmfm_keras.core.protocol import Growth, register
 from fmfm_keras.embedding.lookup import Embeddings
-from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
+from fmfm_keras.layers.base import BaseLayer, Config, check_counts, linear_unit
+from fmfm_keras.layers.inputs import Shape, batch_of, field_dims, joined
 from fmfm_keras.tensor import Tensor
 
 
 @register
-class FieldAttention(TermLayer, KernelLayer):
+class FieldAttention(BaseLayer):
     """AutoInt (Song et al. 2019): self-attention over the fields, x ← ReLU(attention(x) + xW), then one linear unit.
 
     The attention is that of Keras's `MultiHeadAttention`, so unlike the paper's it divides the scores by √head_dim
@@ -30,8 +31,7 @@ class FieldAttention(TermLayer, KernelLayer):
     Input: `(batch, fields, dim)`, or a list of `(batch, dim)` or `(batch, 1, dim)`. Output: `(batch, 1)`.
     """
 
-    fewest_fields = 2
-    needs_equal_dims = True
+    default_initializer = "glorot_uniform"
 
     def __init__(
         self, depth: int = 2, heads: int = 2, head_dim: int = 16, attended: int | None = None, **kwargs: Any
@@ -41,7 +41,7 @@ class FieldAttention(TermLayer, KernelLayer):
         self.depth, self.heads, self.head_dim, self.attended = depth, heads, head_dim, attended
 
     def build(self, input_shape: Shape) -> None:
-        super().build(input_shape)
+        self.dims = field_dims(self, input_shape, fewest=2, equal=True)
         width = self.heads * self.head_dim
         self.attentions, self.residuals = [], []
         for dim in (self.dims[0], *[width] * (self.depth - 1)):
@@ -57,11 +57,11 @@ class FieldAttention(TermLayer, KernelLayer):
             attention.build(shape, shape)
             attention.trainable = self.trainable  # as an argument, it would not reach the layers within
             self.attentions.append(attention)
-            self.residuals.append(self._dense(width, dim, use_bias=False))
-        self.logit = self._dense(1, len(self.dims) * width, use_bias=False)
+            self.residuals.append(self._add_dense(width, dim, use_bias=False))
+        self.logit = self._add_dense(1, len(self.dims) * width, use_bias=False)
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
-        x = ops.reshape(self.joined(inputs), (-1, self.dims[0]))  # a row for each field
+        x = ops.reshape(joined(inputs, self.dims), (-1, self.dims[0]))  # a row for each field
         for attention, residual in zip(self.attentions, self.residuals):
             x = ops.relu(sum(self._heads(attention, x), residual(x)))
         return linear_unit(self.logit, ops.reshape(x, (-1, len(self.dims) * x.shape[1])), training)
@@ -83,6 +83,9 @@ class FieldAttention(TermLayer, KernelLayer):
                 keys, values = keys[:, : self.attended], values[:, : self.attended]
             mixes = ops.matmul(ops.softmax(ops.einsum("bik,bjk->bij", queries, keys)), values)
             yield ops.matmul(ops.reshape(mixes, (-1, self.head_dim)), out)
+
+    def compute_output_shape(self, input_shape: Shape) -> tuple[int | None, ...]:
+        return (batch_of(input_shape), 1)
 
     def grown_config(self, growth: Growth) -> Config:
         """An added field attends to the others. If they attended to it, their softmax would change."""

@@ -34,8 +34,8 @@ class FieldAwareEmbedding(TableLayer):
 
     def _grown_rows(self, copy: TableLayer, growth: Growth) -> list[np.ndarray]:
         """Of the two vectors in each added pair, the earlier field's is zeros. The other is random, so both learn."""
-        grown = [np.array(rows) for rows in copy.get_rows()]
-        for rows, old, ids in zip(grown, self.get_rows(), growth.old_ids):
+        grown = [np.array(rows) for rows in copy.tables.get_rows()]
+        for rows, old, ids in zip(grown, self.tables.get_rows(), growth.old_ids):
             rows[:] = np.pad(old[ids], [(0, 0), (0, rows.shape[1] - old.shape[1])])
         for spec in growth.added:
             if spec.vocabulary >= len(growth.old_ids):

@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 import numpy as np
 from keras import ops
 
@@ -7,8 +5,9 @@ from fmfm_keras.core import backend
 from fmfm_keras.core.protocol import register
 from fmfm_keras.embedding.lookup import Embeddings
 from fmfm_keras.layers import quadratic_forms
-from fmfm_keras.layers.base import Shape
-from fmfm_keras.layers.bilinear_interaction import BilinearInteraction, PairSquare
+from fmfm_keras.layers.bilinear_interaction import BilinearInteraction
+from fmfm_keras.layers.field_pairs import Pair, PairSquare
+from fmfm_keras.layers.inputs import Shape
 from fmfm_keras.tensor import Tensor
 
 
@@ -17,6 +16,11 @@ class FMInteraction(BilinearInteraction):
     """The pair term of a factorization machine (Rendle 2010): Σ ⟨v_f, v_g⟩. It has no weights.
 
     Computed as ½(‖Σ v‖² − Σ ‖v‖²), in time linear in the fields.
+
+    Example:
+        >>> fields = np.array([[[1.0, 2.0], [3.0, 4.0]]])  # one row of two fields
+        >>> float(FMInteraction()(fields)[0, 0])  # 1·3 + 2·4
+        11.0
 
     Args:
         pairs: The pairs of field numbers to keep. All by default.
@@ -29,26 +33,28 @@ class FMInteraction(BilinearInteraction):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self._square = PairSquare(self._pair_array, len(self.dims))
+        self._square = PairSquare(self.field_pairs, len(self.dims))
 
-    def _total(self, inputs: Embeddings, training: bool) -> Tensor:
+    def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
+        if not self.reduce:
+            return self.field_pairs.output(self.pair_scores(inputs), reduce=False)
         x = self.stacked(inputs)
-        if not self._all_pairs:
+        if not self.field_pairs.are_all:
             return quadratic_forms.coordinate_form(
-                x, self._square.symmetric(ops.ones((len(self._pair_array), 1), x.dtype)), training
+                x, self._square.symmetric(ops.ones((len(self.field_pairs), 1), x.dtype)), training
             )
         return _all_dots_for_training(x) if training else _all_dots(x)[0]
 
     def pair_scores(self, inputs: Embeddings, training: bool = False) -> Tensor:
         return self._square.dots(self.stacked(inputs))
 
-    def _blocks(self) -> Sequence[np.ndarray]:
-        return [np.eye(self.dims[0], dtype=self.dtype)] * len(self._pair_array)
+    def matrices(self) -> dict[Pair, np.ndarray]:
+        return dict.fromkeys(self.field_pairs, np.eye(self.dims[0], dtype=self.dtype))
 
     def flops(self, features: int = 0) -> int:
-        if self._all_pairs:
+        if self.field_pairs.are_all:
             return (3 * len(self.dims) + 2) * self.dims[0]
-        return len(self._pair_array) * (2 * self.dims[0] + 1)
+        return len(self.field_pairs) * (2 * self.dims[0] + 1)
 
 
 def _all_dots(x: Tensor) -> tuple[Tensor, backend.Backward]:

@@ -6,12 +6,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from fmfm_keras.core.protocol import Abilities
-from fmfm_keras.layers.base import Shape
+from fmfm_keras.layers.base import BaseLayer
+from fmfm_keras.layers.inputs import Shape
 from fmfm_keras.tensor import Tensor
 
 
-class Head(Abilities, keras.layers.Layer):
+class Head(BaseLayer):
     """Adds a bias to the terms of the logit, and turns their sum into the prediction for one label."""
 
     initial_bias = 0.0

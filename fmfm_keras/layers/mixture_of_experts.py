@@ -5,12 +5,13 @@ from keras import ops
 from fmfm_keras.core import backend
 from fmfm_keras.core.protocol import register
 from fmfm_keras.embedding.lookup import Embeddings
-from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts
+from fmfm_keras.layers.base import BaseLayer, Config, check_counts
+from fmfm_keras.layers.inputs import Shape, batch_of, field_dims, joined
 from fmfm_keras.tensor import Tensor
 
 
 @register
-class MixtureOfExperts(TermLayer, KernelLayer):
+class MixtureOfExperts(BaseLayer):
     """The shared part of MMoE (Ma et al. 2018): for each task t, Σ_e softmax(x G_t)_e · ReLU(x W_e + b_e).
 
     x is the embeddings side by side. Each task mixes the same experts by a gate of its own.
@@ -27,7 +28,7 @@ class MixtureOfExperts(TermLayer, KernelLayer):
     Output: a list with a `(batch, units)` for each task.
     """
 
-    takes_flat_input = True
+    default_initializer = "glorot_uniform"
 
     def __init__(self, tasks: int = 2, experts: int = 4, units: int = 64, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -35,12 +36,12 @@ class MixtureOfExperts(TermLayer, KernelLayer):
         self.tasks, self.experts, self.units = tasks, experts, units
 
     def build(self, input_shape: Shape) -> None:
-        super().build(input_shape)
-        self.all_experts = self._dense(self.experts * self.units, sum(self.dims), activation="relu")
-        self.all_gates = self._dense(self.tasks * self.experts, sum(self.dims), use_bias=False)
+        self.dims = field_dims(self, input_shape, may_be_flat=True)
+        self.all_experts = self._add_dense(self.experts * self.units, sum(self.dims), activation="relu")
+        self.all_gates = self._add_dense(self.tasks * self.experts, sum(self.dims), use_bias=False)
 
     def call(self, inputs: Embeddings) -> list[Tensor]:
-        x = self.joined(inputs)
+        x = joined(inputs, self.dims)
         experts = backend.split(self.all_experts(x), [self.units] * self.experts, axis=1)
         mixtures = []
         for scores in backend.split(self.all_gates(x), [self.experts] * self.tasks, axis=1):
@@ -49,8 +50,8 @@ class MixtureOfExperts(TermLayer, KernelLayer):
             mixtures.append(sum(rest, first))
         return mixtures
 
-    def compute_output_shape(self, input_shape: Shape) -> list[tuple[int | None, ...]]:  # type: ignore[override]
-        return [(super().compute_output_shape(input_shape)[0], self.units)] * self.tasks
+    def compute_output_shape(self, input_shape: Shape) -> list[tuple[int | None, ...]]:
+        return [(batch_of(input_shape), self.units)] * self.tasks
 
     def flops(self, features: int = 0) -> int:
         return 2 * self.count_params() + 2 * self.tasks * self.experts * self.units

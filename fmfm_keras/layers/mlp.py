@@ -5,16 +5,16 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults
-from fmfm_keras.core.protocol import Growth, Role, ServingStore, register
-from fmfm_keras.core.scopes import Substitute, substitute_for
+from fmfm_keras.core.protocol import Growth, has_known_call, register
 from fmfm_keras.embedding import regularization
 from fmfm_keras.embedding.lookup import Embeddings
-from fmfm_keras.layers.base import Config, KernelLayer, Shape, TermLayer, check_counts, linear_unit
+from fmfm_keras.layers.base import BaseLayer, Config, check_counts, linear_unit
+from fmfm_keras.layers.inputs import Shape, batch_of, field_dims, joined
 from fmfm_keras.tensor import Tensor
 
 
 @register
-class MLP(TermLayer, KernelLayer):
+class MLP(BaseLayer):
     """The deep term of Wide & Deep and DeepFM: ReLU layers over the embeddings side by side, then one linear unit.
 
     Args:
@@ -28,8 +28,7 @@ class MLP(TermLayer, KernelLayer):
     Output: `(batch, 1)`.
     """
 
-    role = Role.OTHER_TERM
-    takes_flat_input = True
+    default_initializer = "glorot_uniform"
 
     def __init__(self, units: Sequence[int] = defaults.HIDDEN_UNITS, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -38,20 +37,21 @@ class MLP(TermLayer, KernelLayer):
         self.seed_generator = keras.random.SeedGenerator()
 
     def build(self, input_shape: Shape) -> None:
-        super().build(input_shape)
+        self.dims = field_dims(self, input_shape, may_be_flat=True)
         widths = (sum(self.dims), *self.units)
-        self.hidden = [self._dense(units, width, activation="relu") for units, width in zip(self.units, widths)]
-        self.logit = self._dense(1, widths[-1], use_bias=False)
+        self.hidden = [self._add_dense(units, width, activation="relu") for units, width in zip(self.units, widths)]
+        self.logit = self._add_dense(1, widths[-1], use_bias=False)
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
-        if substitute := substitute_for(self):
-            return substitute(inputs)
-        x = self.joined(inputs)
+        x = joined(inputs, self.dims)
         for layer in self.hidden:
             x = layer(x)
             if training and self.dropout:
                 x = regularization.dropout(x, self.dropout, self.seed_generator)
         return linear_unit(self.logit, x, training)
+
+    def compute_output_shape(self, input_shape: Shape) -> tuple[int | None, ...]:
+        return (batch_of(input_shape), 1)
 
     def sparsity(self) -> dict[str, float]:
         if not self._is_prunable:
@@ -75,7 +75,7 @@ class MLP(TermLayer, KernelLayer):
                 variable.assign(values)
 
     def compacted(self) -> Self | None:
-        if self.role is None or not self._is_prunable:
+        if not has_known_call(self) or not self._is_prunable:
             return None
         used = self._used_units()
         if all(units.all() for units in used) or not all(units.any() for units in used):
@@ -85,7 +85,7 @@ class MLP(TermLayer, KernelLayer):
             weights += [dense.kernel.numpy()[inputs][:, units], dense.bias.numpy()[units]]
             inputs = units
         weights.append(self.logit.kernel.numpy()[inputs])
-        return self._copy_with(weights, units=[int(units.sum()) for units in used])
+        return self._copy_with([(None, dim) for dim in self.dims], weights, units=[int(units.sum()) for units in used])
 
     def hand_weights_to(self, copy: MLP, growth: Growth) -> None:
         """Each of its inputs may have grown at its end, and more may follow them."""
@@ -95,9 +95,6 @@ class MLP(TermLayer, KernelLayer):
         kernel, starts = np.array(copy.get_weights()[0]), np.cumsum([0, *copy.dims])
         kernel[np.concatenate([start + np.arange(dim) for start, dim in zip(starts, self.dims)])] = first
         copy.set_weights([kernel, *rest])
-
-    def served(self, store: ServingStore) -> Substitute | None:
-        return self.compacted()
 
     @property
     def _is_prunable(self) -> bool:

@@ -1,4 +1,5 @@
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -8,18 +9,19 @@ from keras import ops
 from fmfm_keras import defaults, limits
 from fmfm_keras.core import backend
 from fmfm_keras.core.layout import Features, list_keys
-from fmfm_keras.core.protocol import Growth, Role, ServingStore, register
-from fmfm_keras.core.scopes import Substitute
-from fmfm_keras.layers.base import Config, KernelLayer, Shape, check_counts
-from fmfm_keras.layers.bilinear_interaction import PairLayer
+from fmfm_keras.core.protocol import Growth, Role, register
+from fmfm_keras.embedding.tables import mark_as_table, read_rows
+from fmfm_keras.layers.base import BaseLayer, Config, check_counts
+from fmfm_keras.layers.field_pairs import FieldPairs, Pairs, checked_pairs
+from fmfm_keras.layers.inputs import Shape
 from fmfm_keras.layers.poly2_blocks import Blocks
 from fmfm_keras.layers.poly2_table import CrossTable, Side
-from fmfm_keras.layers.table_layer import as_ids, mark_as_table
+from fmfm_keras.layers.table_layer import as_ids
 from fmfm_keras.tensor import Tensor
 
 
 @register
-class Poly2Interaction(PairLayer, KernelLayer):
+class Poly2Interaction(BaseLayer):
     """A weight for each pair of features, in one hashed table (Chang et al. 2010): Σ x_i x_j w[hash(i, j)].
 
     With h(f, id) = mix(mix(f + 1) + id), the place of a pair is mix(h_i + 3·h_j) mod `hash_size`, where i is of
@@ -43,21 +45,19 @@ class Poly2Interaction(PairLayer, KernelLayer):
     def __init__(
         self,
         hash_size: int = defaults.HASH_SIZE,
-        pairs: Sequence[Sequence[int]] | None = None,
+        pairs: Pairs | None = None,
         reduce: bool = True,
         l2: float = 0.0,
         growth: Config | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(pairs, reduce, **kwargs | {"autocast": False})
+        super().__init__(**kwargs | {"autocast": False})
+        self.pairs, self.reduce = checked_pairs(self, pairs), reduce
+        self.role = Role.CROSSES if reduce else None
         check_counts(self, hash_size=hash_size)
         backend.require_device_memory(4 * hash_size, f"A table of {hash_size:,} weights", "Lower hash_size.")
         self.hash_size, self.l2 = hash_size, l2
         self._table = CrossTable(hash_size, **growth or {})
-
-    @property
-    def role(self) -> Role | None:  # type: ignore[override]
-        return Role.CROSSES if self.reduce else None
 
     def build(self, input_shape: Shape | Mapping[str, Shape]) -> None:
         shapes = input_shape if isinstance(input_shape, Mapping) else {"ids": input_shape}
@@ -69,8 +69,8 @@ class Poly2Interaction(PairLayer, KernelLayer):
                 f"Poly2Interaction takes ids of shape (batch, fields) with at least 2 fields, got {input_shape}. "
                 'Write Poly2Interaction()(keras.Input((fields,), dtype="int32")).'
             )
-        self._set_pairs(count)
-        self._blocks = Blocks(self._pair_array, count, self._lists)
+        self.field_pairs = FieldPairs(self, self.pairs, count)
+        self._blocks = Blocks(self.field_pairs.array, count, self._lists)
         self.kernel = self._add_kernel((self._table.size, 1), autocast=False)
         mark_as_table(self.kernel)
         self.generations = None
@@ -82,7 +82,7 @@ class Poly2Interaction(PairLayer, KernelLayer):
         if backend.IS_TENSORFLOW and self._lists:  # XLA would compile anew for each length of a list
             self.supports_jit = False
 
-    def _terms(self, inputs: Features | Tensor, read: Callable[[Tensor], Tensor], training: bool) -> list[Tensor]:
+    def _terms(self, inputs: Features | Tensor, training: bool) -> list[Tensor]:
         """For each block, a `(columns, batch)` whose rows sum to the pairs' scores."""
         features = inputs if isinstance(inputs, dict) else {"ids": inputs}
 
@@ -94,7 +94,7 @@ class Poly2Interaction(PairLayer, KernelLayer):
         singles = side(features["ids"], features.get("values"), self._blocks.singles) if self._blocks.singles else None
         terms, penalties = [], []
         for first, second in self._blocks.sides(singles, sides):
-            weights, squares = self._table.weights(first, second, read)
+            weights, squares = self._table.weights(first, second, functools.partial(read_rows, self.kernel))
             if (products := first.times(second)) is not None:
                 weights, squares = weights * products, squares * ops.cast(ops.not_equal(products, 0), squares.dtype)
             terms.append(weights if len(weights.shape) == 2 else ops.sum(weights, axis=0))
@@ -103,30 +103,17 @@ class Poly2Interaction(PairLayer, KernelLayer):
             self.add_loss(self.l2 * sum(penalties) / ops.cast(ops.shape(terms[0])[1], self.variable_dtype))
         return terms
 
-    def _read(self, places: Tensor) -> Tensor:
-        return backend.gather_rows(self.kernel, places)
-
-    def _scores(self, inputs: Features | Tensor, read: Callable[[Tensor], Tensor], training: bool = False) -> Tensor:
-        features = inputs if isinstance(inputs, dict) else {"ids": inputs}
-        lengths = {f: ops.shape(features[list_keys(f)[0]])[1] for f in self._lists}
-        by_pair = self._blocks.by_pair(self._terms(inputs, read, training), lengths)
-        return ops.cast(ops.transpose(by_pair), self.compute_dtype)
-
-    def _sum(self, inputs: Features | Tensor, read: Callable[[Tensor], Tensor], training: bool = False) -> Tensor:
-        total = sum(ops.sum(terms, axis=0) for terms in self._terms(inputs, read, training))
+    def call(self, inputs: Features | Tensor, training: bool = False) -> Tensor:
+        if not self.reduce:
+            return self.field_pairs.output(self.pair_scores(inputs, training), reduce=False)
+        total = sum(ops.sum(terms, axis=0) for terms in self._terms(inputs, training))
         return ops.cast(ops.expand_dims(total, 1), self.compute_dtype)
 
     def pair_scores(self, inputs: Features | Tensor, training: bool = False) -> Tensor:
-        return self._scores(inputs, self._read, training)
-
-    def _total(self, inputs: Features | Tensor, training: bool) -> Tensor:
-        return self._sum(inputs, self._read, training)
-
-    def served(self, store: ServingStore) -> Substitute:
-        read = store.reader(self.kernel)
-        if self.reduce:
-            return lambda features: self._sum(features, read)
-        return lambda features: self._in_asked_order(self._scores(features, read))
+        features = inputs if isinstance(inputs, dict) else {"ids": inputs}
+        lengths = {f: ops.shape(features[list_keys(f)[0]])[1] for f in self._lists}
+        by_pair = self._blocks.by_pair(self._terms(inputs, training), lengths)
+        return ops.cast(ops.transpose(by_pair), self.compute_dtype)
 
     def grown_config(self, growth: Growth) -> Config:
         """An added field gets no pairs, since the places that they would hash to are trained already."""
@@ -143,10 +130,16 @@ class Poly2Interaction(PairLayer, KernelLayer):
     def compute_output_spec(self, inputs: Features | Tensor, training: bool = False) -> keras.KerasTensor:
         features = inputs if isinstance(inputs, dict) else {"ids": inputs}
         ids = as_ids(features["ids" if self._blocks.singles else list_keys(self._lists[0])[0]], self)
-        return keras.KerasTensor((ids.shape[0], self._output_width()), self.compute_dtype)
+        return keras.KerasTensor((ids.shape[0], 1 if self.reduce else len(self.field_pairs)), self.compute_dtype)
 
     def flops(self, features: int = 0) -> int:
-        return 2 * len(self._pair_array)
+        return 2 * len(self.field_pairs)
 
     def get_config(self) -> Config:
-        return super().get_config() | {"hash_size": self.hash_size, "l2": self.l2, "growth": self._table.growth()}
+        return super().get_config() | {
+            "hash_size": self.hash_size,
+            "pairs": self.pairs and list(self.pairs),
+            "reduce": self.reduce,
+            "l2": self.l2,
+            "growth": self._table.growth(),
+        }

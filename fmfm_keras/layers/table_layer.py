@@ -1,7 +1,6 @@
 """What the layers that own a row for each feature share."""
 
-from collections import UserDict
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -12,22 +11,23 @@ from keras import ops
 from fmfm_keras import limits
 from fmfm_keras.core import backend
 from fmfm_keras.core.layout import Features, FieldLayout, Fields, FieldSpec
-from fmfm_keras.core.protocol import Abilities, Growth, ServingStore
-from fmfm_keras.core.scopes import Substitute, note_join, penalty_factor, substitute_for
+from fmfm_keras.core.protocol import Growth
 from fmfm_keras.core.walk import sublayers
 from fmfm_keras.embedding import regularization
-from fmfm_keras.embedding.lookup import Embeddings, Gather, Lookup, Read, Reading, scaled
-from fmfm_keras.layers.base import Config, Constraint, Initializer, Regularizer, Shape
+from fmfm_keras.embedding.lookup import Embeddings, Gather, Lookup, Reading, scaled
+from fmfm_keras.embedding.penalty import RowPenalty
+from fmfm_keras.embedding.tables import Tables, read_rows
+from fmfm_keras.layers.base import BaseLayer, Config, Constraint, Initializer, Regularizer
 from fmfm_keras.layers.field_weights import FieldRows, FieldWeights
+from fmfm_keras.layers.inputs import Shape
 from fmfm_keras.tensor import Tensor
 
 type Dims = int | Sequence[int] | Mapping[str, int]
 
-_CHUNK_ROWS = 1 << 15
 _COPIES_IN_TRAINING = 3  # the table, and Adam's two moments
 
 
-class TableLayer(Abilities, keras.layers.Layer):
+class TableLayer(BaseLayer):
     """Looks up the features' rows, touching no others. See `FieldEmbedding` for the arguments.
 
     Attributes:
@@ -72,8 +72,7 @@ class TableLayer(Abilities, keras.layers.Layer):
         by_vocabulary = {spec.vocabulary: dim for spec, dim in zip(self.layout.fields, self.dims)}
         self.lookup = Lookup(self.layout, [vectors * dim for _, dim in sorted(by_vocabulary.items())])
         self._require_memory(1 if isinstance(fields, dict) else _COPIES_IN_TRAINING)  # a loaded model may only predict
-        weights = self.layout.penalty_weights() if l2 else []
-        self._penalty_weights = _constants(self.lookup.join(weights) if weights else {})
+        self.penalty = RowPenalty(self.lookup, is_used=bool(l2))
         if backend.IS_TENSORFLOW and self.layout.lists:  # XLA would compile anew for each length of a list
             self.supports_jit = False
 
@@ -97,7 +96,7 @@ class TableLayer(Abilities, keras.layers.Layer):
                 f"{type(self).__name__} takes the features of encoder.inputs(), or ids of shape (batch, {count}), "
                 f'got {input_shape}. Write keras.Input(({count},), dtype="int32").'
             )
-        self.tables = [
+        variables = [
             self.add_weight(
                 name=f"table{width}",
                 shape=(rows, width),
@@ -108,8 +107,7 @@ class TableLayer(Abilities, keras.layers.Layer):
             )
             for width, rows in self.lookup.table_rows.items()
         ]
-        for table in self.tables:
-            mark_as_table(table)
+        self.tables = Tables(self.lookup, variables)
         if self.layout.vectors or self.layout.histories:
             start = keras.initializers.serialize(self.embeddings_initializer)
             self.field_weights = FieldWeights(
@@ -131,30 +129,33 @@ class TableLayer(Abilities, keras.layers.Layer):
         return [spec for spec in self.layout.lists if not self._reading().pools(spec)]
 
     def call(self, features: Features | Tensor, training: bool = False) -> Embeddings:
+        return self._embed_in_training(self._as_features(features)) if training else self.embed(features)
+
+    def embed(self, features: Features | Tensor, checks_ids: bool = True) -> Embeddings:
+        """The layer's output outside of training. Ids that come straight from its encoder need no check."""
         features = self._as_features(features)
-        if substitute := substitute_for(self):
-            return substitute(features)
-        if not training:
-            return self._embed(features, self.read, checks_ids=True)
+        gathers = self.lookup.gathers(features, self.layout, self._reading(checks_ids))
+        return self._output(gathers, self._scaled_rows(gathers), features)
+
+    def _embed_in_training(self, features: Features) -> Embeddings:
         is_regularized = bool(self.l2 or self.dropout)
         packs_all_lists = not self.layout.lists or (not self.unpooled_lists and self.lookup.packs_lists)
         few_shapes = is_regularized and packs_all_lists and regularization.is_fused()
         gathers = self.lookup.gathers(features, self.layout, self._reading(few_shapes=few_shapes))
         gathers = self._with_nan_moved_to_loss(gathers)
-        rows: Sequence[Tensor] = [self.read(gather.width, gather.places) for gather in gathers]
         if not is_regularized:
-            return self._output(gathers, list(map(scaled, rows, gathers)), features)
+            return self._output(gathers, self._scaled_rows(gathers), features)
         rows, penalty = regularization.regularized(
-            rows,
+            [self.read(gather.width, gather.places) for gather in gathers],
             [ops.ones((), self.variable_dtype) if gather.scale is None else gather.scale for gather in gathers],
-            [self._penalty_weights_at(gather) for gather in gathers],
+            [self.penalty.weights_at(gather) for gather in gathers],
             self.dropout,
             self.seed_generator,
             few_shapes,
         )
         if self.l2 and self.trainable:
             batch = ops.cast(ops.maximum(ops.shape(next(iter(features.values())))[0], 1), self.variable_dtype)
-            self.add_loss(penalty * self.l2 * ops.cast(penalty_factor(), self.variable_dtype) / batch)
+            self.add_loss(penalty * self.l2 * ops.cast(self.penalty.factor, self.variable_dtype) / batch)
         return self._output(gathers, rows, features)
 
     def _with_nan_moved_to_loss(self, gathers: Sequence[Gather]) -> list[Gather]:
@@ -172,25 +173,21 @@ class TableLayer(Abilities, keras.layers.Layer):
     def _reading(self, checks_ids: bool = True, few_shapes: bool = False) -> Reading:
         return Reading(self.variable_dtype, checks_ids, few_shapes, self.pools_lists, not self.attends)
 
-    def _embed(self, features: Features, read: Read, checks_ids: bool) -> Embeddings:
-        gathers = self.lookup.gathers(features, self.layout, self._reading(checks_ids))
-        return self._output(
-            gathers, [scaled(read(gather.width, gather.places), gather) for gather in gathers], features
-        )
+    def _scaled_rows(self, gathers: Sequence[Gather]) -> list[Tensor]:
+        return [scaled(self.read(gather.width, gather.places), gather) for gather in gathers]
 
     def _output(self, gathers: Sequence[Gather], rows: Sequence[Tensor], features: Features) -> Embeddings:
         """The layer's output, from the scaled rows of the gathers."""
         if self.field_weights is None and self.pools_lists:
             return self.output_from_rows(self.lookup.assemble(gathers, rows))
-        return self.output_from_fields(self._completed(self.lookup.by_field(gathers, rows), features), features)
+        return self.output_from_fields(self.with_field_weights(self.lookup.by_field(gathers, rows), features), features)
 
-    def field_rows(self, features: Features, layout: FieldLayout, read: Read) -> FieldRows:
+    def field_rows(self, features: Features, layout: FieldLayout) -> FieldRows:
         """The rows of the fields of `layout`, whose ids come straight from an encoder."""
         gathers = self.lookup.gathers(features, layout, self._reading(checks_ids=False))
-        rows = [scaled(read(gather.width, gather.places), gather) for gather in gathers]
-        return self._completed(self.lookup.by_field(gathers, rows), features)
+        return self.with_field_weights(self.lookup.by_field(gathers, self._scaled_rows(gathers)), features)
 
-    def _completed(self, rows: FieldRows, features: Features) -> FieldRows:
+    def with_field_weights(self, rows: FieldRows, features: Features) -> FieldRows:
         return self.field_weights.applied(rows, features) if self.field_weights else rows
 
     def output_from_fields(self, rows: FieldRows, features: Features) -> Embeddings:
@@ -205,14 +202,6 @@ class TableLayer(Abilities, keras.layers.Layer):
 
     def _shaped(self, embeddings: Any) -> Embeddings:
         return embeddings
-
-    def _penalty_weights_at(self, gather: Gather) -> tuple[Tensor, Tensor]:
-        """A vector of weights and each row's place in it. The first weight is 0, for padding."""
-        if gather.width in self._penalty_weights:
-            weights, places = self._penalty_weights[gather.width].on_device(), gather.places + 1
-        else:  # without counts, every row weighs 1
-            weights, places = ops.arange(2, dtype="float32"), ops.ones((), backend.index_dtype())
-        return weights, places if gather.is_item is None else places * ops.cast(gather.is_item, places.dtype)
 
     def _as_features(self, features: Features | Tensor) -> Features:
         """Those that the layer reads."""
@@ -230,86 +219,13 @@ class TableLayer(Abilities, keras.layers.Layer):
         """Of each output, without the batch."""
         raise NotImplementedError
 
-    # The tables' rows
-
-    def table(self, width: int) -> keras.Variable:
-        return self.tables[list(self.lookup.table_rows).index(width)]
-
     def read(self, width: int, places: Tensor) -> Tensor:
-        rows = backend.gather_rows(self.table(width), places)
+        rows = read_rows(self.tables.of_width(width), places)
         for vocabulary in self.frozen_vocabularies:
             if self.lookup.widths[vocabulary] == width:  # a row with no gradient stays as it is
                 ids = ops.expand_dims(places, -1) - self.lookup.offsets[vocabulary]
                 rows = ops.where((ids >= 0) & (ids < self.layout.sizes[vocabulary]), ops.stop_gradient(rows), rows)
         return rows
-
-    def reader_from(self, store: ServingStore) -> Read:
-        readers = {width: store.reader(self.table(width)) for width in self.lookup.table_rows}
-        return lambda width, places: readers[width](places)
-
-    def chunks(self, vocabulary: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """A vocabulary's ids and their rows, a few at a time."""
-        size, offset = self.layout.sizes[vocabulary], self.lookup.offsets[vocabulary]
-        for start in range(0, size, _CHUNK_ROWS):
-            ids = slice(start, min(start + _CHUNK_ROWS, size))
-            places = ops.arange(offset + ids.start, offset + ids.stop)
-            yield ids, ops.convert_to_numpy(self.read(self.lookup.widths[vocabulary], places))
-
-    def write(self, vocabulary: int, ids: slice, rows: np.ndarray) -> None:
-        backend.write_rows(self.table(rows.shape[1]), self.lookup.offsets[vocabulary] + ids.start, rows)
-
-    def get_rows(self) -> list[np.ndarray]:
-        """For each vocabulary, the row of each of its ids."""
-        return self.lookup.split({table.shape[1]: table.numpy() for table in self.tables})
-
-    def set_rows(self, rows: Sequence[np.ndarray]) -> None:
-        for table, values in zip(self.tables, self.lookup.join(rows).values()):
-            table.assign(values)
-
-    # For kernels that gather and update the rows outside the graph
-
-    @property
-    def reads_only_in_call(self) -> bool:
-        """Whether the tables are surely used by this class's `call` alone, through `read`."""
-        return type(self).read is TableLayer.read and self.compute_dtype == self.variable_dtype
-
-    @property
-    def gathered_parts(self) -> list[list[FieldSpec]]:
-        """The fields in each tensor that the kernels fill: those with one row each, then each unpooled list."""
-        unpooled = self.unpooled_lists
-        pooled = [spec for spec in self.layout.fields if spec not in unpooled]
-        return [part for part in (pooled, *([spec] for spec in unpooled)) if part]
-
-    @property
-    def gathered_widths(self) -> list[int | None]:
-        """The numbers that an example has in each of those, unless that depends on its list."""
-        widths, unpooled = self.widths, self.unpooled_lists
-        return [
-            None if part[0] in unpooled else sum(widths[spec.number] for spec in part) for part in self.gathered_parts
-        ]
-
-    def output_from_gathered(self, parts: Sequence[Tensor], features: Features) -> Embeddings:
-        """The layer's output, from those tensors."""
-        widths = self.widths
-        if self.field_weights is None and self.pools_lists:
-            if not self.lookup.mixed:
-                return self.output_from_rows(ops.reshape(parts[0], (-1, len(widths), widths[0])))
-            note_join(pieces := backend.split(parts[0], widths, axis=1), parts[0])
-            return pieces
-        rows: FieldRows = {}
-        for fields, width, part in zip(self.gathered_parts, self.gathered_widths, parts):
-            numbers = [spec.number for spec in fields]
-            if width is None:
-                rows[numbers[0]] = ops.reshape(part, (ops.shape(part)[0], -1, widths[numbers[0]]))
-            else:
-                rows |= zip(numbers, backend.split(part, [widths[number] for number in numbers], axis=1))
-        return self.output_from_fields(self._completed(rows, features), features)
-
-    def penalty_weights_of(self, vocabulary: int) -> np.ndarray | None:
-        """A weight for each id, or None where all are 1."""
-        weights = self._penalty_weights.get(self.lookup.widths[vocabulary])
-        start = 1 + self.lookup.offsets[vocabulary]
-        return None if weights is None else weights.numpy()[start : start + self.layout.sizes[vocabulary]]
 
     # What it says of itself
 
@@ -324,10 +240,6 @@ class TableLayer(Abilities, keras.layers.Layer):
     def embedding_dims(self) -> dict[str, int]:
         return dict(zip(self.layout.names, self.dims))
 
-    def served(self, store: ServingStore) -> Substitute:
-        read = self.reader_from(store)
-        return lambda features: self._embed(features, read, checks_ids=self.layout != store.layout)
-
     def grown_config(self, growth: Growth) -> Config:
         if self.layout != growth.old:
             return self.get_config()
@@ -341,7 +253,7 @@ class TableLayer(Abilities, keras.layers.Layer):
     def hand_weights_to(self, copy: TableLayer, growth: Growth) -> None:
         if self.layout != growth.old:
             return super().hand_weights_to(copy, growth)
-        copy.set_rows(self._grown_rows(copy, growth))
+        copy.tables.set_rows(self._grown_rows(copy, growth))
         tables = {id(table) for table in (*self.tables, *copy.tables)}
         own, copied = ([each for each in layer.weights if id(each) not in tables] for layer in (self, copy))
         if not growth.added:
@@ -352,7 +264,7 @@ class TableLayer(Abilities, keras.layers.Layer):
 
     def _grown_rows(self, copy: TableLayer, growth: Growth) -> list[np.ndarray]:
         """An added field's rows are zeros, so that it adds nothing to any term."""
-        kept = [rows[ids] for rows, ids in zip(self.get_rows(), growth.old_ids)]
+        kept = [rows[ids] for rows, ids in zip(self.tables.get_rows(), growth.old_ids)]
         added = list(zip(copy.layout.sizes, copy.lookup.widths))[len(kept) :]
         return kept + [np.zeros(shape, self.variable_dtype) for shape in added]
 
@@ -361,16 +273,13 @@ class TableLayer(Abilities, keras.layers.Layer):
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         for i, weight in enumerate(self._own_weights()):
             store[str(i)] = weight.numpy()
-        for width, weights in self._penalty_weights.items():
-            store[f"penalty{width}"] = weights.numpy()[1:]
+        self.penalty.save(store)
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
         for i, weight in enumerate(self._own_weights()):
             if i < len(self.tables) or str(i) in store:
                 weight.assign(store[str(i)])
-        keys = {width: f"penalty{width}" for width in self.lookup.table_rows}
-        if set(keys.values()) <= set(store.keys()):
-            self._penalty_weights = _constants({width: np.array(store[key]) for width, key in keys.items()})
+        self.penalty.load(store)
 
     def _own_weights(self) -> list[keras.Variable]:
         """The tables, then any weights that a subclass has added."""
@@ -391,11 +300,6 @@ class TableLayer(Abilities, keras.layers.Layer):
         }
 
 
-def mark_as_table(weight: keras.Variable) -> None:
-    """Tells `LazyAdam` that a step looks up only some of its rows. A regularizer touches them all."""
-    weight.is_table = weight.regularizer is None
-
-
 def as_ids(ids: Tensor, layer: keras.layers.Layer) -> Tensor:
     dtype = keras.backend.standardize_dtype(ids.dtype)
     if not keras.backend.is_int_dtype(dtype):
@@ -404,13 +308,6 @@ def as_ids(ids: Tensor, layer: keras.layers.Layer) -> Tensor:
             'Write keras.Input(shape, dtype="int32").'
         )
     return ids if dtype == "int64" else ops.cast(ids, backend.index_dtype())
-
-
-def _constants(arrays: Mapping[int, np.ndarray]) -> Mapping[int, backend.Constant]:
-    """The weights of the penalty, after a 0 for padding. Keras would search a plain dict for layers."""
-    return UserDict(
-        {width: backend.Constant(np.pad(array.astype(np.float32), (1, 0))) for width, array in arrays.items()}
-    )
 
 
 def _field_dims(layout: FieldLayout, dims: Dims) -> tuple[int, ...]:

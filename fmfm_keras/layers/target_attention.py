@@ -4,8 +4,9 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras.core import backend
-from fmfm_keras.core.protocol import Abilities, register
-from fmfm_keras.layers.base import KernelLayer, Shape, is_list_of_shapes
+from fmfm_keras.core.protocol import register
+from fmfm_keras.layers.base import BaseLayer
+from fmfm_keras.layers.inputs import Shape, is_list_of_shapes
 from fmfm_keras.tensor import Tensor
 
 _AGES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)  # at which the next weight of recency begins
@@ -15,7 +16,7 @@ _MASKED = -1e4
 
 
 @register
-class TargetAttention(Abilities, KernelLayer):
+class TargetAttention(BaseLayer):
     """Pools a history by how much each item bears on the target, as DIN does (Zhou et al. 2018).
 
     For a target t and items h_i it gives Σ a_i h_i, where a = softmax(4 · tᵀW h_i / (‖t‖ ‖h_i‖) + r[age of item i]).
@@ -66,9 +67,6 @@ class TargetAttention(Abilities, KernelLayer):
         ages = ops.cast(ops.sum(is_item, axis=1, keepdims=True) - ops.cumsum(is_item, axis=1), "int32")
         by_age = ops.take(self.recency, self._group_of_age.tensor())
         return ops.take(by_age, ops.minimum(ages, _AGES[-1]))
-
-    def compute_mask(self, inputs: Sequence[Tensor], previous_mask: object) -> None:
-        return None
 
     def compute_output_shape(self, input_shape: Shape) -> tuple[int | None, ...]:
         return (*input_shape[0][:-1], input_shape[1][-1])

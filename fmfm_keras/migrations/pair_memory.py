@@ -8,10 +8,11 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras.core import backend
-from fmfm_keras.core.protocol import Growth, Role, register
+from fmfm_keras.core.protocol import Growth, register
 from fmfm_keras.layers import ClickProbability
-from fmfm_keras.layers.base import Config, Shape
+from fmfm_keras.layers.base import Config
 from fmfm_keras.layers.head import Head
+from fmfm_keras.layers.inputs import Shape
 from fmfm_keras.layers.poly2_table import mix, shifted
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.tensor import Tensor
@@ -35,8 +36,6 @@ class PairMemory(Head):
 
     Input: a list of `(batch, 1)` terms, with the integer ids `(batch, fields)` last. Output: `(batch, 1)`.
     """
-
-    role = Role.OTHER_TERM
 
     def __init__(self, pairs: Sequence[Sequence[int]], entries: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

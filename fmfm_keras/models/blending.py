@@ -6,8 +6,9 @@ import keras
 import numpy as np
 
 from fmfm_keras.core.layout import Features
-from fmfm_keras.core.protocol import Abilities, Growth, Role, abilities_of
+from fmfm_keras.core.protocol import Growth, Role, role_of
 from fmfm_keras.features import encoder_of
+from fmfm_keras.models.copying import LayerCopies
 from fmfm_keras.models.head_parts import HeadParts
 from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.models.replaying import Replay
@@ -33,18 +34,11 @@ def blend(members: Sequence[keras.Model]) -> keras.Model:
 def _copied_terms(member: keras.Model, features: Features) -> dict[str, list[Tensor]]:
     """For each label, the terms of its logit."""
     layout = encoder_of(member).layout
-    no_growth = Growth(layout, layout, tuple(np.arange(size) for size in layout.sizes))
-    copies: list[tuple[Abilities, keras.layers.Layer]] = []
+    copies = LayerCopies(Growth(layout, layout, tuple(np.arange(size) for size in layout.sizes)))
 
     def copy(layer: keras.layers.Layer) -> keras.layers.Layer | None:
-        own = abilities_of(layer)
-        if own.role is Role.HEAD:
-            return None
-        config = own.grown_config(no_growth) | {"name": f"{member.name}_{layer.name}"}
-        copies.append((own, type(layer).from_config(config)))
-        return copies[-1][1]
+        return None if role_of(layer) is Role.HEAD else copies.copy(layer, name=f"{member.name}_{layer.name}")
 
     replay = Replay(member, features, copy)
-    for own, twin in copies:
-        own.hand_weights_to(twin, no_growth)
+    copies.hand_over_weights()
     return {label: replay.twins_of(keras.tree.flatten(head.input)) for label, head in heads_of(member).items()}

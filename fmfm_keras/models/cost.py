@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from fmfm_keras.core.protocol import Abilities, abilities_of
 from fmfm_keras.core.walk import sublayers, walk
 from fmfm_keras.features import FieldInputs, encoder_of, require_model
+from fmfm_keras.layers.base import BaseLayer
 from fmfm_keras.models.caching import CachePlan
 from fmfm_keras.models.structure import are_quadratic, structures_of
 from fmfm_keras.models.wiring import by_label
@@ -39,9 +39,9 @@ class Cost:
 def cost(model: keras.Model) -> Cost:
     """Count the weights, bytes and FLOPs of a model."""
     require_model(model)
-    parts = [abilities_of(layer).compacted() or layer for layer in _counted_layers(model)]
+    parts = [(isinstance(layer, BaseLayer) and layer.compacted()) or layer for layer in _counted_layers(model)]
     weights = list({id(weight): weight for layer in parts for weight in layer.weights}.values())
-    dims = (abilities_of(layer).embedding_dims() for layer in walk(model))
+    dims = (layer.embedding_dims() for layer in walk(model, BaseLayer))
     features = _mean_features(model)
     cached_flops = cached_bytes = None
     structures = structures_of(model) if _answers_to_its_schema(model) else None
@@ -53,18 +53,24 @@ def cost(model: keras.Model) -> Cost:
     return Cost(
         sum(int(np.prod(weight.shape)) for weight in weights),
         sum(int(np.prod(weight.shape)) * np.dtype(weight.dtype).itemsize for weight in weights),
-        sum(abilities_of(layer).flops(features) for layer in parts),
+        sum(_flops(layer, features) for layer in parts),
         cached_flops,
         cached_bytes,
         next(filter(None, dims), {}),
     )
 
 
+def _flops(layer: keras.layers.Layer, features: int) -> int:
+    if isinstance(layer, BaseLayer):
+        return layer.flops(features)
+    return 0 if isinstance(layer, keras.layers.Embedding) or not layer.weights else 2 * layer.count_params()
+
+
 def _counted_layers(parent: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
     """Nested models are opened. So are a user's layers that hold ours and have no weights beside them."""
     for layer in sublayers(parent):
         within = sum(len(part.weights) for part in sublayers(layer))
-        is_wrapper = not isinstance(layer, Abilities) and walk(layer, Abilities) and within == len(layer.weights)
+        is_wrapper = not isinstance(layer, BaseLayer) and walk(layer, BaseLayer) and within == len(layer.weights)
         yield from _counted_layers(layer) if isinstance(layer, keras.Model) or is_wrapper else [layer]
 
 

@@ -16,7 +16,7 @@ def embeddings(model: keras.Model, field: str) -> pa.Table:
     """
     encoder = encoder_of(model)
     tokens, number = tokens_of(encoder, field), vocabulary_number(encoder, field)
-    by_table = [np.concatenate([rows for _, rows in table.chunks(number)]) for table in embedding_tables(model)]
+    by_table = [np.concatenate([rows for _, rows in table.tables.chunks(number)]) for table in embedding_tables(model)]
     vectors = np.hstack(by_table, dtype=np.float32)[1:]  # without "unknown"
     return pa.table({"token": tokens, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])})
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import keras
 import numpy as np
 
-from fmfm_keras.core.protocol import Role, abilities_of
+from fmfm_keras.core.protocol import Role, role_of
 from fmfm_keras.features.model_metadata import encoder_of
-from fmfm_keras.layers.bilinear_interaction import Pair
+from fmfm_keras.layers.field_pairs import Pair
 from fmfm_keras.models.wiring import Outputs, by_label
 
 
@@ -55,17 +55,12 @@ class Structure:
 def structure_of(model: keras.Model) -> Structure | None:
     """The model's parts if it is wired as a shallow builder wires it, whoever built it."""
     layers = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
-    carriers = [layer for layer in layers if abilities_of(layer).role is Role.FEATURES]
+    carriers = [layer for layer in layers if role_of(layer) is Role.FEATURES]
     rest = [layer for layer in layers if layer not in carriers]
-    by_role = {abilities_of(layer).role: layer for layer in rest}
-    if not carriers or len(by_role) < len(rest) or Role.HEAD not in by_role or by_role.keys() & {None, Role.OTHER_TERM}:
+    by_role = {role_of(layer): layer for layer in rest}
+    if not carriers or len(by_role) < len(rest) or Role.HEAD not in by_role or None in by_role:
         return None
     found = Structure(**{role.name.lower(): layer for role, layer in by_role.items() if role})
-    features = identities(carriers[0].output)
-
-    def reads_features(layer: keras.layers.Layer) -> bool:
-        """It may be given each field's features by name too, which it does not read."""
-        return [place for place in identities(layer.input) if place in features] == features
 
     def reads_embeddings(layer: keras.layers.Layer) -> bool:
         return found.embedding is not None and identities(layer.input) == identities(found.embedding.output)
@@ -73,7 +68,11 @@ def structure_of(model: keras.Model) -> Structure | None:
     terms = [layer for layer in (found.feature_linear, found.field_linear, found.pairs, found.crosses) if layer]
     summed = [term.output for term in terms]
     is_wired = (
-        all(reads_features(layer) for layer in (found.embedding, found.feature_linear, found.crosses) if layer)
+        all(
+            reads_features(layer, carriers[0])
+            for layer in (found.embedding, found.feature_linear, found.crosses)
+            if layer
+        )
         and all(reads_embeddings(layer) for layer in (found.field_linear, found.pairs) if layer)
         and sorted(identities(found.head.input)) == sorted(identities(summed))
         and identities(model.outputs) == identities(found.head.output)
@@ -106,6 +105,12 @@ def quadratic_structures(model: keras.Model, purpose: str) -> list[Structure]:
             f'(without activation or order=3). "{model.name}" is not.'
         )
     return list(found.values())
+
+
+def reads_features(layer: keras.layers.Layer, input_layer: keras.layers.Layer) -> bool:
+    """Whether it takes that layer's output as it is. It may be given each field's features by name too."""
+    features = identities(input_layer.output)
+    return [place for place in identities(layer.input) if place in features] == features
 
 
 def identities(tensors: Outputs) -> list[int]:

@@ -6,9 +6,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from fmfm_keras.core.protocol import Role, abilities_of
+from fmfm_keras.core.protocol import Role, role_of
 from fmfm_keras.core.walk import walk
 from fmfm_keras.features import encoder_of
+from fmfm_keras.layers.base import BaseLayer
 from fmfm_keras.layers.head import Head
 from fmfm_keras.tensor import Tensor
 
@@ -46,7 +47,7 @@ def predictions_of(model: keras.Model, outputs: Outputs) -> list[Tensor]:
 
 def heads_of(model: keras.Model) -> dict[str, Head]:
     """For each label whose output is that of a head, that layer."""
-    heads = {id(layer.output): layer for layer in model.layers if abilities_of(layer).role is Role.HEAD}
+    heads = {id(layer.output): layer for layer in model.layers if role_of(layer) is Role.HEAD}
     return {name: heads[id(output)] for name, output in by_label(model, model.output).items() if id(output) in heads}
 
 
@@ -68,4 +69,4 @@ def require_probabilities(scores: np.ndarray) -> None:
 
 def numbers_per_example(model: keras.Model) -> int:
     """In the tensors that the model makes from its tables. It decides how many examples make a good batch."""
-    return max(sum(abilities_of(layer).numbers_per_example() for layer in walk(model)), 1)
+    return max(sum(layer.numbers_per_example() for layer in walk(model, BaseLayer)), 1)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 
@@ -16,7 +15,7 @@ from fmfm_keras.core.walk import walk
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.features import encoder_of
-from fmfm_keras.kernels.dense import DenseGraph, NotSeparable, WithRows, tables_for_kernels
+from fmfm_keras.kernels.dense import DenseGraph, outputs_from_rows, tables_for_kernels
 from fmfm_keras.kernels.ffm import FFMRunner, ffm_structure
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.tables import TableReader
@@ -42,8 +41,7 @@ class _GraphCache[Graph]:
     def __call__(self, model: keras.Model) -> Graph:
         if model in self._kept:
             graph, before = self._kept[model]
-            now = _attributes_of(model)
-            if len(now) == len(before) and all(map(operator.is_, now, before)):
+            if _attributes_of(model) == before:
                 return graph
         graph = self._trace(weakref.proxy(model))
         self._kept[model] = (graph, _attributes_of(model))
@@ -51,9 +49,10 @@ class _GraphCache[Graph]:
 
 
 def _attributes_of(model: keras.Model) -> list[object]:
-    """All that its layers hold. Of the model's own only the plain values, since others refer back to it."""
+    """All that its layers hold, and its own plain values. Objects count by their ids, so that none is kept alive."""
     own = [value for value in vars(model).values() if isinstance(value, int | float | str)]
-    return [*own, *(value for layer in walk(model) for value in vars(layer).values())]
+    held = [value for layer in walk(model) for value in vars(layer).values()]
+    return [*own, *(value if isinstance(value, int | float | str) else id(value) for value in held)]
 
 
 def plain_scorer(model: keras.Model) -> Scorer:
@@ -74,8 +73,8 @@ def scorer_on_kernels(model: keras.Model) -> Iterator[Scorer]:
         runner = FFMRunner(parts)
         with contextlib.closing(runner.memory):
             yield lambda table: [np.asarray(tf.sigmoid(runner.logits(Items.of(table, layout))))]
-    elif layers and (graph := _dense_graph(model)):
-        reader = TableReader(layers)
+    elif layers:
+        graph, reader = _dense_graph(model), TableReader(layers)
 
         def score(table: pa.RecordBatch) -> list[np.ndarray]:
             items = Items.of(table, layout)
@@ -87,11 +86,6 @@ def scorer_on_kernels(model: keras.Model) -> Iterator[Scorer]:
         yield plain_scorer(model)
 
 
-def has_separable_tables(model: keras.Model) -> bool:
-    """Whether it has tables whose rows can be gathered before the rest of it runs."""
-    return bool(tables_for_kernels(model)) and _dense_graph(model) is not None
-
-
 @_GraphCache
 def _whole_graph(model: keras.Model) -> Callable[[Features], list[Tensor]]:
     def score(features: Features) -> list[Tensor]:
@@ -101,12 +95,8 @@ def _whole_graph(model: keras.Model) -> Callable[[Features], list[Tensor]]:
 
 
 @_GraphCache
-def _dense_graph(model: keras.Model) -> DenseGraph | None:
-    def score(features: Features, rows: list[Tensor], with_rows: WithRows) -> list[Tensor]:
-        with with_rows():
-            return predictions_of(model, model(features, training=False))
+def _dense_graph(model: keras.Model) -> DenseGraph:
+    def score(features: Features, rows: list[Tensor]) -> list[Tensor]:
+        return predictions_of(model, outputs_from_rows(model, tables_for_kernels(model), features, rows, False))
 
-    try:
-        return DenseGraph(model, tables_for_kernels(model), score, batch=None)
-    except NotSeparable:
-        return None
+    return DenseGraph(model, tables_for_kernels(model), score, batch=None)

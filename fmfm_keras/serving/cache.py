@@ -13,7 +13,7 @@ from fmfm_keras.models.structure import Structure
 from fmfm_keras.runtime import tf
 from fmfm_keras.serving.folding import dots, product
 from fmfm_keras.serving.groups import FieldGroups, Sides
-from fmfm_keras.serving.tables import Store, stored
+from fmfm_keras.serving.tables import reader_of, stored
 from fmfm_keras.tensor import Tensor
 
 
@@ -24,8 +24,8 @@ class Cache:
     a vector or a history follows from more than an id, so it is computed for each request.
     """
 
-    def __init__(self, structure: Structure, store: Store, plan_side: str, sides: Sides) -> None:
-        self._embedding, self._read = structure.embedding, structure.embedding.reader_from(store)
+    def __init__(self, structure: Structure, quantize: str | None, plan_side: str, sides: Sides) -> None:
+        self._embedding = structure.embedding
         plan, layout = CachePlan.of(structure, plan_side), structure.embedding.layout
         limits.require_memory(
             3 * 4 * plan.numbers,  # in numpy, in TensorFlow, and as it is written
@@ -33,7 +33,6 @@ class Cache:
             'Use cache="memory", shrink the model first, or export without the cache.',
         )
         self._sides, self._weights = sides, structure.feature_linear
-        self._read_weights = self._weights and self._weights.reader_from(store)
         self._orders = [[f for f in plan.order if f in side] for side in sides]
         self._partners = [[[g for g in own if g in side] for side in sides] for own in plan.partners]
         self._matrices: dict[int, Tensor] = {}  # of the fields whose rows are computed
@@ -49,21 +48,23 @@ class Cache:
             if spec in layout.vectors or spec in layout.histories:
                 self._matrices[spec.number] = stored(matrix.astype(np.float32))
                 continue
-            for ids, rows in self._embedding.chunks(spec.vocabulary):
+            for ids, rows in self._embedding.tables.chunks(spec.vocabulary):
                 cached[ids] = rows @ matrix
-            for ids, rows in structure.feature_linear.chunks(spec.vocabulary) if structure.feature_linear else ():
+            for ids, rows in (
+                structure.feature_linear.tables.chunks(spec.vocabulary) if structure.feature_linear else ()
+            ):
                 cached[ids, -1:] += rows
-        readers = {width: store.reader_of_array(rows) for width, rows in arrays.items()}
+        readers = {width: reader_of(rows, quantize) for width, rows in arrays.items()}
         self._read_cached: Read = lambda width, places: readers[width](places)
 
     def __call__(self, groups: FieldGroups) -> Tensor:
         dims = self._embedding.dims
-        embeddings = self._by_field(groups.by_side(self._embedding, self._read), dims)
+        embeddings = self._by_field(groups.by_side(self._embedding), dims)
         cached = self._looked_up(groups) | {f: product(embeddings[f], matrix) for f, matrix in self._matrices.items()}
         ordered = [tf.concat([embeddings[f] for f in order], 2) for order in self._orders]
         logit = tf.zeros(())
         if self._weights and self._matrices:
-            weights = self._by_field(groups.by_side(self._weights, self._read_weights), self._weights.dims)
+            weights = self._by_field(groups.by_side(self._weights), self._weights.dims)
             logit += sum(weights[f][:, :, 0] for f in self._matrices)
         for f, row in cached.items():
             widths = [sum(dims[g] for g in partners) for partners in self._partners[f]]

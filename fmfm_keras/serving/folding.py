@@ -5,7 +5,7 @@ import numpy as np
 from fmfm_keras.models.structure import Structure
 from fmfm_keras.runtime import tf
 from fmfm_keras.serving.groups import FieldGroups, Sides
-from fmfm_keras.serving.tables import Store, stored
+from fmfm_keras.serving.tables import stored
 from fmfm_keras.tensor import Tensor
 
 
@@ -19,9 +19,8 @@ class FoldedContext:
         context_first: Whether the first side is the context's, which has one row for each request.
     """
 
-    def __init__(self, structure: Structure, store: Store, sides: Sides, context_first: bool) -> None:
+    def __init__(self, structure: Structure, sides: Sides, context_first: bool) -> None:
         self._structure, self._context_first = structure, context_first
-        self._reads = [layer and layer.reader_from(store) for layer in (structure.embedding, structure.feature_linear)]
         vectors = structure.linear_vectors()
         self._linear = [stored(np.concatenate([vectors[f] for f in side]).astype(np.float32)) for side in sides]
         self._matrices = [
@@ -35,7 +34,7 @@ class FoldedContext:
 
     def __call__(self, groups: FieldGroups) -> Tensor:
         structure, logit = self._structure, tf.zeros(())
-        sides = groups.by_side(structure.embedding, self._reads[0])
+        sides = groups.by_side(structure.embedding)
         for i, (x, matrix, linear) in enumerate(zip(sides, self._matrices, self._linear)):
             own, *vectors = tf.split(product(x, matrix), [later.shape[2] for later in sides[i:]], 2)
             logit += dots(x, own + linear)
@@ -43,7 +42,7 @@ class FoldedContext:
                 is_context = self._context_first and i == 0
                 logit += tf.matmul(vector, later, transpose_b=True)[:, 0] if is_context else dots(vector, later)
         if structure.feature_linear:
-            for weights in groups.by_side(structure.feature_linear, self._reads[1]):
+            for weights in groups.by_side(structure.feature_linear):
                 logit += tf.reduce_sum(weights, 2)
         return logit
 

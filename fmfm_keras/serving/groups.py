@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fmfm_keras.core.layout import Features, FieldLayout, FieldSpec, list_keys
-from fmfm_keras.embedding.lookup import Embeddings, Read, Reading
+from fmfm_keras.embedding.lookup import Embeddings, Reading
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -51,20 +51,20 @@ class FieldGroups:
         self.shape = tf.broadcast_dynamic_shape(groups[0].shape, groups[-1].shape)
         self._by_side: dict[int, list[Tensor]] = {}
 
-    def by_side(self, layer: TableLayer, read: Read) -> list[Tensor]:
+    def by_side(self, layer: TableLayer) -> list[Tensor]:
         """For each of the `Sides`, the float32 rows of its fields side by side. Several labels share the result."""
         if id(layer) not in self._by_side:
             if layer.field_weights is None:
-                joined = [_side_by_side(group, layer, read) for group in self.groups]
+                joined = [_side_by_side(group, layer) for group in self.groups]
             else:
-                rows = self._by_field(layer, read)
+                rows = self._by_field(layer)
                 joined = [tf.concat([rows[number] for number in side], 2) for side in self._sides]
             self._by_side[id(layer)] = [tf.cast(x, tf.float32) for x in joined]
         return self._by_side[id(layer)]
 
-    def output_of(self, layer: TableLayer, read: Read, features: Features) -> Embeddings:
+    def output_of(self, layer: TableLayer, features: Features) -> Embeddings:
         """What the layer gives for `features`, which are those of `features_of_each_row`."""
-        rows = {number: self._of_each_row(x) for number, x in self._by_field(layer, read).items()}
+        rows = {number: self._of_each_row(x) for number, x in self._by_field(layer).items()}
         return layer.output_from_fields(rows, features)
 
     def features_of_each_row(self) -> Features:
@@ -82,10 +82,10 @@ class FieldGroups:
             features[key] = tf.gather(tf.concat(blocks, 1), order, axis=1)
         return features
 
-    def _by_field(self, layer: TableLayer, read: Read) -> dict[int, Tensor]:
+    def _by_field(self, layer: TableLayer) -> dict[int, Tensor]:
         rows: dict[int, Tensor] = {}
         for group in self.groups:
-            own = layer.field_rows(group.features, group.layout, read)
+            own = layer.field_rows(group.features, group.layout)
             rows |= {number: group.unflattened(x) for number, x in own.items()}
         for group in self.groups:
             for spec in _attended_from_outside(group.layout):
@@ -113,7 +113,7 @@ class FieldGroups:
         return tf.ensure_shape(tf.reshape(self._broadcast(x), shape), [None, *x.shape[2:]])
 
 
-def _side_by_side(group: FieldGroup, layer: TableLayer, read: Read) -> Tensor:
-    x = layer.lookup.embed(group.features, group.layout, read, Reading(layer.variable_dtype, checks_ids=False))
+def _side_by_side(group: FieldGroup, layer: TableLayer) -> Tensor:
+    x = layer.lookup.embed(group.features, group.layout, layer.read, Reading(layer.variable_dtype, checks_ids=False))
     width = sum(layer.widths[spec.number] for spec in group.layout.fields)
     return group.unflattened(tf.concat(x, 1) if isinstance(x, list) else tf.reshape(x, (-1, width)))

@@ -2,25 +2,26 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
 
 from fmfm_keras.core.layout import Features
-from fmfm_keras.core.protocol import Abilities
-from fmfm_keras.core.scopes import Substitute, substituted
-from fmfm_keras.core.walk import walk
-from fmfm_keras.features import Field, encoder_of
+from fmfm_keras.core.subgraphs import replaceable_layers, run_in_parts
+from fmfm_keras.embedding.lookup import Embeddings
+from fmfm_keras.embedding.tables import read_from_copies
+from fmfm_keras.features import Field, encoder_of, input_layer_of
 from fmfm_keras.features.kinds.encoded import Raw
+from fmfm_keras.layers.base import BaseLayer
 from fmfm_keras.layers.table_layer import TableLayer
-from fmfm_keras.models.structure import Structure, are_quadratic, quadratic_structures, structures_of
+from fmfm_keras.models.structure import Structure, are_quadratic, quadratic_structures, reads_features, structures_of
 from fmfm_keras.models.wiring import predictions_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.serving.cache import Cache
 from fmfm_keras.serving.folding import FoldedContext
 from fmfm_keras.serving.groups import FieldGroup, FieldGroups, sides_of
-from fmfm_keras.serving.tables import Store
+from fmfm_keras.serving.tables import quantized_tables, stored
 from fmfm_keras.tensor import Tensor
 
 
@@ -32,7 +33,7 @@ class Scoring:
 
     def __init__(self, model: keras.Model, context: Sequence[str], cache: str | None, quantize: str | None) -> None:
         self._model, self.encoder, self._context = model, encoder_of(model), context
-        self._store = store = Store(self.encoder.layout, quantize)
+        self._quantized = quantized_tables(model, quantize)
         fields = self.encoder.schema.fields
         self._borrowing = [field for field in fields if context and field.borrowed_columns]
         in_context = [
@@ -42,16 +43,17 @@ class Scoring:
         self._groups = [group for group in (in_context, of_candidates) if group]
         layouts = [self.encoder.coder.layout_of(group) for group in self._groups]
         sides, self._is_cached = sides_of(layouts, self.encoder.layout), bool(cache)
-        served = {} if cache else {layer: layer.served(store) for layer in walk(model, Abilities)}
-        self._substitutes = {layer: substitute for layer, substitute in served.items() if substitute}
+        layers = [layer for layer in replaceable_layers(model) if isinstance(layer, BaseLayer) and not cache]
+        self._tables = [layer for layer in layers if isinstance(layer, TableLayer) and self._reads_encoder(layer)]
+        self._stand_ins = {layer: stand_in for layer in layers if (stand_in := layer.for_serving(stored))}
         self._forms: list[tuple[Structure, Cache | FoldedContext]] = []
         if cache:
             self._forms = [
-                (each, Cache(each, store, cache, sides)) for each in quadratic_structures(model, "The cache")
+                (each, Cache(each, quantize, cache, sides)) for each in quadratic_structures(model, "The cache")
             ]
         elif context and (structures := structures_of(model)) and are_quadratic(structures):
             context_first = sides[0][0] in [spec.number for spec in layouts[0].fields]
-            self._forms = [(each, FoldedContext(each, store, sides, context_first)) for each in structures.values()]
+            self._forms = [(each, FoldedContext(each, sides, context_first)) for each in structures.values()]
 
     @property
     def is_folded(self) -> bool:
@@ -64,8 +66,8 @@ class Scoring:
             grids = self.rank({name: x if name in self._context else x[:, None] for name, x in raw.items()})
             return [grid[:, 0] for grid in grids]
         features, faults = self.encoder.coder.from_tensors(raw, self.encoder.schema.fields)
-        with substituted(self._substitutes):
-            predictions = predictions_of(self._model, self._model(features, training=False))
+        with read_from_copies(self._quantized):
+            predictions = self._predictions(features)
         return self._outputs(predictions, [fault.is_faulty for fault in faults])
 
     def rank(self, raw: Raw) -> list[Tensor]:
@@ -73,7 +75,8 @@ class Scoring:
         raw = {name: x[:, None] if name in self._context else x for name, x in raw.items()}
         encoded, faulty = zip(*(self._encoded(raw, fields) for fields in self._groups))
         groups = FieldGroups(encoded, self._of_each_pair(raw, encoded), self.encoder.layout)
-        predictions = [self._by_form(*form, groups) for form in self._forms] or self._by_model(groups)
+        with read_from_copies(self._quantized):
+            predictions = [self._by_form(*form, groups) for form in self._forms] or self._by_model(groups)
         return self._outputs(predictions, [is_faulty for own in faulty for is_faulty in own])
 
     def _of_each_pair(self, raw: Raw, groups: Sequence[FieldGroup]) -> FieldGroup | None:
@@ -99,24 +102,22 @@ class Scoring:
         return structure.head.from_logit(logits)
 
     def _by_model(self, groups: FieldGroups) -> list[Tensor]:
-        features, layout = groups.features_of_each_row(), self.encoder.layout
-        substitutes = dict(self._substitutes)
-        for layer in walk(self._model, TableLayer) if layout.histories else ():
-            if layer.layout == layout and layer.pools_lists:
-                substitutes[layer] = self._from_groups(layer, groups, features)
-        with substituted(substitutes):
-            predictions = predictions_of(self._model, self._model(features, training=False))
-        return [tf.reshape(own, groups.shape) for own in predictions]
+        """A history is looked up once for all candidates."""
+        features = groups.features_of_each_row()
+        tables = [layer for layer in self._tables if layer.layout.histories and layer.pools_lists]
+        known = {layer: groups.output_of(layer, features) for layer in tables}
+        return [tf.reshape(own, groups.shape) for own in self._predictions(features, known)]
 
-    def _from_groups(self, layer: TableLayer, groups: FieldGroups, features: Features) -> Substitute:
-        """A history is looked up once for all candidates, unless the model has changed the features on their way."""
+    def _predictions(self, features: Features, known: Mapping[TableLayer, Embeddings] | None = None) -> list[Tensor]:
+        """The ids come straight from the encoder, and need no check."""
+        known = known or {}
+        embeddings = {
+            layer: known[layer] if layer in known else layer.embed(features, checks_ids=False) for layer in self._tables
+        }
+        return predictions_of(self._model, run_in_parts(self._model, features, embeddings, self._stand_ins))
 
-        def output(given: Features) -> object:
-            if any(given.get(key) is not tensor for key, tensor in features.items()):
-                return self._substitutes[layer](given)
-            return groups.output_of(layer, layer.reader_from(self._store), features)
-
-        return output
+    def _reads_encoder(self, layer: TableLayer) -> bool:
+        return layer.layout == self.encoder.layout and reads_features(layer, input_layer_of(self._model))
 
     def _outputs(self, predictions: Sequence[Tensor], faulty: Sequence[Tensor]) -> list[Tensor]:
         schema = self.encoder.schema

@@ -14,10 +14,11 @@ from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import Label
 from fmfm_keras.features.labels import as_labels
 from fmfm_keras.kernels import can_compile
+from fmfm_keras.kernels.dense import tables_for_kernels
+from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.runtime import Strategy, tf
 from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.scored import check_sampled_label
-from fmfm_keras.scoring.scorers import has_separable_tables
 from fmfm_keras.sources import Source
 from fmfm_keras.training.pretrained import Pretrained
 from fmfm_keras.training.start import SchemaOptions, Start
@@ -90,13 +91,18 @@ class Distribution:
             and can_compile()
             and not tf.distribute.has_strategy()
             and keras.config.dtype_policy().name == "float32"
-            and (model is None or (has_separable_tables(model) and not walk(model, keras.layers.Embedding)))
+            and (model is None or _has_only_tables_for_kernels(model))
         )
         return cls(strategy, workers, each_has_kernels)
 
     def scope(self) -> contextlib.AbstractContextManager[object]:
         """In which the variables of the model and of its optimizer are made."""
         return contextlib.nullcontext() if self.each_has_kernels else self.strategy.scope()
+
+
+def _has_only_tables_for_kernels(model: keras.Model) -> bool:
+    tables = tables_for_kernels(model)
+    return bool(tables) and len(tables) == len(walk(model, TableLayer)) and not walk(model, keras.layers.Embedding)
 
 
 @dataclass(frozen=True)

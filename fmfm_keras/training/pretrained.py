@@ -144,9 +144,9 @@ def start_from(
         places[keeps_its_row] = -1
         for table, own in zip(tables, np.split(scaled, np.cumsum(widths)[:-1], axis=1)):
             mean = own.mean(axis=0)
-            for ids, rows in table.chunks(number):
+            for ids, rows in table.tables.chunks(number):
                 others = mean if field in frozen else rows
-                table.write(number, ids, np.where(places[ids, None] >= 0, own[places[ids]], others))
+                table.tables.write(number, ids, np.where(places[ids, None] >= 0, own[places[ids]], others))
             if field in frozen:
                 table.frozen = tuple(dict.fromkeys((*table.frozen, field)))
 
@@ -184,7 +184,9 @@ def _factor(
 
 
 def _rows_of(tables: list[TableLayer], vocabulary: int, is_wanted: np.ndarray) -> np.ndarray:
-    return np.hstack([np.vstack([rows[is_wanted[ids]] for ids, rows in table.chunks(vocabulary)]) for table in tables])
+    return np.hstack(
+        [np.vstack([rows[is_wanted[ids]] for ids, rows in table.tables.chunks(vocabulary)]) for table in tables]
+    )
 
 
 def _typical_length(rows: np.ndarray) -> float:

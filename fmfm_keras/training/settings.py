@@ -7,9 +7,9 @@ import keras
 
 from fmfm_keras import defaults
 from fmfm_keras.callbacks import Prune
-from fmfm_keras.core.protocol import abilities_of
 from fmfm_keras.core.walk import walk
 from fmfm_keras.features import encoder_of, input_layer_of
+from fmfm_keras.layers.base import BaseLayer
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.wiring import numbers_per_example
 from fmfm_keras.training.config import Config
@@ -90,7 +90,7 @@ def with_asked_length(settings: Settings, config: Config) -> Settings:
 def _pruning(config: Config, model: keras.Model) -> dict[str, float] | None:
     if any(isinstance(callback, Prune) for callback in config.callbacks):
         return None
-    pruned = {kind: share for layer in walk(model) for kind, share in abilities_of(layer).sparsity().items()}
+    pruned = {kind: share for layer in walk(model, BaseLayer) for kind, share in layer.sparsity().items()}
     if config.start.is_warm and any(0 < share < 1 for share in pruned.values()):  # it stays as sparse as it is
         shares = {kind: share if share < 1 else 0.0 for kind, share in pruned.items()}
         return Prune(shares.get("pairs", 0.0), shares.get("mlp", 0.0), epochs=0).get_config()

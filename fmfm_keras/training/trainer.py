@@ -91,12 +91,14 @@ class Trainer:
         half = math.ceil(settings.batch_size / 2)
         earlier = training.batches(half, self.progress.epoch)
         try:
+            stepper.set_penalty_factor(settings.penalty_factor)
             for step, rows in enumerate(held_out.batches(half)):
                 table = pa.concat_batches([rows, next(earlier, rows[:0])])[: stepper.batch_size]
                 self._lower_rate(stepper.model, share_done=step / held_out.steps(half))
-                self._require_finite(stepper.step(stepper.prepare(table), settings.penalty_factor)["loss"])
+                self._require_finite(stepper.step(stepper.prepare(table))["loss"])
         finally:
             stepper.release()
+            stepper.set_penalty_factor(1)
         for pruning in self._pruning:
             pruning.set_model(model)
             pruning.on_train_end()
@@ -124,6 +126,7 @@ class Trainer:
                         break
             finally:
                 self._stepper.release()
+                self._stepper.set_penalty_factor(1)
                 self._early_stopping.restore_best()
             if self._early_stopping.best and self.data.validation.rows:
                 kept = f"of epoch {progress.best_epoch}" if progress.best_epoch else "that it began with"
@@ -199,7 +202,8 @@ class Trainer:
             self._callbacks.on_train_batch_begin(progress.step)
         if not self.data.validation.rows:
             self._lower_rate(self._compiled, share_done=(progress.epoch + progress.step / self._steps) / self._epochs)
-        logs = self._stepper.step(prepared, settings.penalty_factor * settings.rules.penalty_growth**progress.stalls)
+        self._stepper.set_penalty_factor(settings.penalty_factor * settings.rules.penalty_growth**progress.stalls)
+        logs = self._stepper.step(prepared)
         self._require_finite(logs["loss"])
         if self._has_batch_callbacks:
             self._stepper.release()

@@ -7,13 +7,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fmfm_keras.core.layout import Features, FieldLayout, list_keys
-from fmfm_keras.core.protocol import Abilities, Growth, abilities_of
+from fmfm_keras.core.protocol import Growth
 from fmfm_keras.core.walk import walk
 from fmfm_keras.features import FieldEncoder, FieldInputs, encoder_of, input_layer_of
 from fmfm_keras.features.buckets import FIRST_BUCKET
 from fmfm_keras.features.vocabulary import Vocabulary
+from fmfm_keras.layers.base import BaseLayer
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.click_model import ClickModel
+from fmfm_keras.models.copying import LayerCopies
 from fmfm_keras.models.replaying import Replay
 from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
@@ -35,21 +37,15 @@ def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:
     old_ids = map(_old_ids, old.vocabularies.values(), encoder.vocabularies.values())
     growth = Growth(old.layout, encoder.layout, tuple(old_ids))
     new_features, old_features = _probe(growth)
-    abilities = {id(layer): _OwnEmbedding(layer, vocabulary) for layer, vocabulary in _own_embeddings(model, growth)}
-    copies: list[tuple[Abilities, keras.layers.Layer]] = []
+    copies = LayerCopies(growth, _own_embeddings(model, growth))
 
     def copy(layer: keras.layers.Layer) -> keras.layers.Layer:
         if not isinstance(layer, keras.layers.Layer):  # an op, such as a slice
             return layer
-        own = abilities.get(id(layer)) or abilities_of(layer)
-        config = own.grown_config(growth) | ({"encoder": encoder} if isinstance(layer, FieldInputs) else {})
-        copies.append((own, type(layer).from_config(config)))
-        return copies[-1][1]
+        return copies.copy(layer, encoder=encoder) if isinstance(layer, FieldInputs) else copies.copy(layer)
 
     inputs, outputs = _with_added_fields(model, encoder, copy) if growth.added else _cloned(model, copy)
-    for own, twin in copies:
-        if twin.weights:
-            own.hand_weights_to(twin, growth)
+    copies.hand_over_weights()
     grown = ClickModel.like(model, inputs, outputs)
     if not _agree(grown, new_features, model, old_features):
         if growth.added:
@@ -70,7 +66,9 @@ def _silence_new_numbers(table: TableLayer, old: FieldEncoder, new: FieldEncoder
     """A scaled number or a coordinate that never varied was 0 to the model. Now that it varies, its weights are 0."""
     for number, (before, now) in enumerate(zip(old.vocabularies.values(), new.vocabularies.values())):
         if now.intervals and now.deviation and not before.deviation:
-            table.write(number, slice(FIRST_BUCKET, FIRST_BUCKET + 1), np.zeros((1, table.lookup.widths[number])))
+            table.tables.write(
+                number, slice(FIRST_BUCKET, FIRST_BUCKET + 1), np.zeros((1, table.lookup.widths[number]))
+            )
     for spec in old.layout.vectors:
         scales = zip(old.vocabulary(spec.name).scales, new.vocabulary(spec.name).scales)
         is_new = np.array([now > 0 and before == 0 for before, now in scales])
@@ -92,24 +90,9 @@ def _with_added_fields(model: keras.Model, encoder: FieldEncoder, copy: CopyLaye
         raise ValueError(_CANNOT_ADD) from error
 
 
-class _OwnEmbedding(Abilities):
-    """A user's `keras.layers.Embedding`, which has a row for each id of one vocabulary."""
-
-    def __init__(self, layer: keras.layers.Embedding, vocabulary: int) -> None:
-        self._embedding, self._vocabulary = layer, vocabulary
-
-    def grown_config(self, growth: Growth) -> dict[str, object]:
-        size = max(self._embedding.input_dim, growth.new.sizes[self._vocabulary])
-        return self._embedding.get_config() | {"input_dim": size}
-
-    def hand_weights_to(self, copy: keras.layers.Layer, growth: Growth) -> None:
-        old_ids = growth.old_ids[self._vocabulary]
-        copy.set_weights([self._embedding.get_weights()[0][np.pad(old_ids, (0, copy.input_dim - len(old_ids)))]])
-
-
-def _own_embeddings(model: keras.Model, growth: Growth) -> list[tuple[keras.layers.Embedding, int]]:
+def _own_embeddings(model: keras.Model, growth: Growth) -> dict[keras.layers.Layer, int]:
     """The Embedding layers that read ids as they are, each with their vocabulary."""
-    found, layout = [], growth.old
+    found, layout = {}, growth.old
     # Each vocabulary's ids are all 1 in one probe and all 0 in the others, so what a layer gets shows what it reads.
     probes = [
         _features(layout, [np.full(1, v == own, int) for v in range(len(layout.sizes))])
@@ -121,7 +104,7 @@ def _own_embeddings(model: keras.Model, growth: Growth) -> list[tuple[keras.laye
             read = np.asarray(_inputs_of(model, layer)(batch)).reshape(len(probes), -1)
             (own,) = np.nonzero(read.any(axis=1))
             if len(own) == 1 and np.all(read[own] == 1) and layer.input_dim >= layout.sizes[own[0]]:
-                found.append((layer, int(own[0])))
+                found[layer] = int(own[0])
     return found
 
 
@@ -179,7 +162,6 @@ def _agree(grown: keras.Model, new: dict[str, np.ndarray], model: keras.Model, o
 
 def _may_hold_rows(layer: keras.layers.Layer, growth: Growth) -> bool:
     """Whether the layer could be the one that did not grow."""
-    own = abilities_of(layer)
-    if isinstance(own, keras.layers.Layer):  # one of ours: only a table that was not built on the encoder
-        return bool(own.numbers_per_example()) and own.grown_config(growth) == own.get_config()
+    if isinstance(layer, BaseLayer):  # only a table that was not built on the encoder
+        return bool(layer.numbers_per_example()) and layer.grown_config(growth) == layer.get_config()
     return not isinstance(layer, keras.Model | keras.layers.Dense)

@@ -47,7 +47,7 @@ def test_pca_matches_scikit_learn_on_repeated_rows(variance, monkeypatch):
     layer, counts = fk.layers.FieldEmbedding([300], 12), random.zipf(2, 300)
     layer.build()
     rows = (3 + random.normal(size=(300, 12)) * 0.75 ** np.arange(12)).astype(np.float32)
-    layer.set_rows([rows])
+    layer.tables.set_rows([rows])
     for weights, repeated in (((counts,), np.repeat(rows, counts, axis=0)), (None, rows)):
         (basis,), pca = principal_bases(layer, weights, variance), PCA(variance).fit(repeated.astype(float))
         np.testing.assert_allclose(np.abs(pca.components_ @ basis.axes), np.eye(pca.n_components_), atol=1e-5)
@@ -58,8 +58,8 @@ def test_pca_matches_scikit_learn_on_repeated_rows(variance, monkeypatch):
 def test_the_projection_is_exact_where_the_embeddings_have_low_rank(name, encoder, requests):
     model, random = randomized(fk.models.BUILDERS[name](encoder, 8)), np.random.default_rng(1)
     embedding = model.get_layer("embedding")
-    flat = [random.normal(0, 0.3, (len(rows), 2)) @ random.normal(size=(2, 8)) for rows in embedding.get_rows()]
-    embedding.set_rows([rows + random.normal(0, 0.3, 8) for rows in flat])
+    flat = [random.normal(0, 0.3, (len(rows), 2)) @ random.normal(size=(2, 8)) for rows in embedding.tables.get_rows()]
+    embedding.tables.set_rows([rows + random.normal(0, 0.3, 8) for rows in flat])
     small = fk.shrink(model, every_kind(400), variance=0.999999, epochs=0, verbose=False)
     dims = fk.cost(small).embedding_dims
     assert {name for name, dim in dims.items() if dim != 2} == {"item", "history", "tags", "score"}  # not centred

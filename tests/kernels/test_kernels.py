@@ -66,7 +66,7 @@ def test_property_the_table_kernels_match_loops(seed, monkeypatch):
     widths = random.integers(1, 40, len(layout.sizes))
     layer = fk.layers.FieldEmbedding(encoder, [widths[spec.vocabulary] for spec in layout.fields], l2=0.01)
     trainer, items = trainer_of(layer), Items.of(table, layout)
-    rows, columns = [part.astype(float) for part in layer.get_rows()], np.cumsum([0, *layer.dims])
+    rows, columns = [part.astype(float) for part in layer.tables.get_rows()], np.cumsum([0, *layer.dims])
     upstream = random.normal(size=(len(table), columns[-1])).astype(np.float32)
     outputs, gradients, penalty = np.zeros(upstream.shape), [np.zeros(part.shape) for part in rows], 0.0
     for example in range(len(table)):
@@ -79,7 +79,7 @@ def test_property_the_table_kernels_match_loops(seed, monkeypatch):
     np.testing.assert_allclose(trainer.gather(items)[0], outputs, atol=1e-5)
     assert trainer.update(items, [keras.ops.convert_to_tensor(upstream)], 0, ADAM, 1.0) == pytest.approx(penalty, 1e-4)
     trainer.memory.close()
-    for found, row, gradient in zip(layer.get_rows(), rows, gradients):
+    for found, row, gradient in zip(layer.tables.get_rows(), rows, gradients):
         np.testing.assert_allclose(found, row - 0.01 * 0.1 * gradient / (0.1 * np.abs(gradient) + 1e-7), atol=1e-4)
 
 
@@ -122,7 +122,9 @@ def test_property_the_ffm_kernel_matches_loops(seed):
     np.testing.assert_allclose(1 / (1 + np.exp(-FFMRunner(ffm_structure(model)).logits(items))), plain, atol=1e-5)
 
     def arrays():
-        rows, linear = ([part.astype(float) for part in model.get_layer(n).get_rows()] for n in ("embedding", "linear"))
+        rows, linear = (
+            [part.astype(float) for part in model.get_layer(n).tables.get_rows()] for n in ("embedding", "linear")
+        )
         return rows, linear, model.get_layer("probability").bias.numpy().astype(float)
 
     expected, labels = arrays(), encoded.labels_of(table, encoder.schema)["click"]
@@ -161,7 +163,7 @@ def test_dropout_keeps_the_mean_and_the_update_sees_the_same_mask():
     items = Items.of(encoded.encode(encoder, next(encoder.read(rows))), encoder.layout)
     layer = fk.layers.FieldEmbedding(encoder, 64, dropout=0.3)
     trainer = trainer_of(layer)
-    before = layer.get_rows()[0][1]
+    before = layer.tables.get_rows()[0][1]
     masks = [np.array(trainer.gather(items, seed)[0]) / before for seed in (2, 1)]
     assert set(np.round(masks[0].ravel(), 2).tolist()) == {0, np.float32(1.43)}
     np.testing.assert_allclose(masks[0].mean(axis=0), 1, atol=0.02)
@@ -170,7 +172,7 @@ def test_dropout_keeps_the_mean_and_the_update_sees_the_same_mask():
     only_the_first[0] = 1
     trainer.update(items, [keras.ops.convert_to_tensor(only_the_first)], 1, ADAM, 1.0)
     trainer.memory.close()
-    np.testing.assert_array_equal(layer.get_rows()[0][1] != before, masks[1][0] != 0)
+    np.testing.assert_array_equal(layer.tables.get_rows()[0][1] != before, masks[1][0] != 0)
 
 
 def test_a_share_of_the_ids_is_hidden():

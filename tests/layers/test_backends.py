@@ -99,7 +99,7 @@ def items_of(features, row):
 def test_lists_and_their_penalty_match_a_loop(dims):
     features, layer = random_features(LISTS, 20), fk.layers.FieldEmbedding(LISTS, dims, l2=0.3)
     layer(features)
-    rows = randomized(layer).get_rows()
+    rows = randomized(layer).tables.get_rows()
     sums, slopes = [np.zeros((20, table.shape[1])) for table in rows], [np.zeros(table.shape) for table in rows]
     for row, f in itertools.product(range(20), range(4)):
         for feature, value in items_of(features, row)[f]:

@@ -1,3 +1,4 @@
+import doctest
 import functools
 import itertools
 
@@ -113,7 +114,7 @@ def test_the_penalty_is_l2_on_the_whole_table_in_expectation(log):
     layer(features)
     assert not layer.losses
     layer(features, training=True)
-    seen = sum(np.sum(rows[1:] ** 2) for rows in layer.get_rows())
+    seen = sum(np.sum(rows[1:] ** 2) for rows in layer.tables.get_rows())
     assert float(sum(layer.losses)) == pytest.approx(0.01 * seen, rel=1e-4)
 
 
@@ -219,7 +220,7 @@ def test_lists_train_as_a_loop_over_their_items_does(share, dims, jit):
         return flat, total, [tf.convert_to_tensor(part) for part in tape.gradient(total, layer.trainable_weights)]
 
     flat, total, gradients = run(features)
-    rows, penalty = layer.get_rows(), 0.0
+    rows, penalty = layer.tables.get_rows(), 0.0
     sums, slopes = [np.zeros((20, table.shape[1])) for table in rows], [np.zeros(table.shape) for table in rows]
     for f, table in enumerate(rows):
         for row, column in np.argwhere(values[f]):
@@ -240,7 +241,7 @@ def test_an_item_out_of_range_names_its_list_and_padding_may_hold_any_id():
     features = {"list0_ids": [[2, -1]], "list0_values": [[1.0, 0.0]], "list1_ids": [[4]], "list1_values": [[1.0]]}
     features = {key: tf.constant(value) for key, value in features.items()}
     found = layer(features)
-    np.testing.assert_array_equal(found[0], [layer.get_rows()[0][2], layer.get_rows()[1][4]])
+    np.testing.assert_array_equal(found[0], [layer.tables.get_rows()[0][2], layer.tables.get_rows()[1][4]])
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"field\W+1\W+has id\] \[5\].*to\] \[4"):
         layer(features | {"list1_ids": tf.constant([[5]])})
 
@@ -263,3 +264,10 @@ def test_l2_can_be_changed_in_training():
     layer.l2 = 10.0
     layer(ids, training=True)
     assert float(sum(layer.losses)) == 40
+
+
+@pytest.mark.parametrize("name", [name for name in fk.layers.__all__ if ">>>" in getattr(fk.layers, name).__doc__])
+def test_the_example_in_a_docstring_gives_what_it_shows(name):
+    layer = getattr(fk.layers, name)
+    example = doctest.DocTestParser().get_doctest(layer.__doc__, {name: layer, "np": np}, name, None, None)
+    assert doctest.DocTestRunner().run(example).failed == 0

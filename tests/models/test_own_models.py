@@ -65,13 +65,14 @@ def test_they_are_served_and_quantised(name, encoder, requests, tmp_path):
 
 
 def test_an_export_that_differs_is_not_published(encoder, tmp_path):
-    class Doubled(fk.layers.FieldMatrixInteraction):
-        def _total(self, inputs, training):
-            return 2 * super()._total(inputs, training)
+    class NotBilinear(fk.extend.BilinearInteraction):
+        def pair_scores(self, inputs, training=False):
+            x = keras.ops.tanh(self.stacked(inputs))
+            return keras.ops.stack([keras.ops.sum(x[:, f] * x[:, g], axis=1) for f, g in self.field_pairs], axis=1)
 
-    model = model_of(encoder, lambda encoder, features: Doubled()(fk.layers.FieldEmbedding(encoder, 4)(features)))
-    with pytest.raises(ValueError, match='Nothing was published: the signature "serving_default" differs'):
-        fk.export(model, tmp_path)
+    model = model_of(encoder, lambda encoder, features: NotBilinear()(fk.layers.FieldEmbedding(encoder, 4)(features)))
+    with pytest.raises(ValueError, match='Nothing was published: the signature "rank" differs'):
+        fk.export(model, tmp_path, context=CONTEXT)
     assert not list(tmp_path.iterdir())
 
 

@@ -70,9 +70,9 @@ def test_it_shows_the_schema_and_the_progress(log, capsys):
 def test_unknown_is_trained_where_no_token_is_rare(log):
     encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("slot"), fk.Categorical("device")], "click"), log.table)
     model = fk.models.fmfm(encoder, l2=0.0)
-    before = model.get_layer("embedding").get_rows()[0][0]
+    before = model.get_layer("embedding").tables.get_rows()[0][0]
     assert encoder.vocabulary("slot").counts[0] == 0
-    assert np.all(quick(log.table, model=model).get_layer("embedding").get_rows()[0][0] != before)
+    assert np.all(quick(log.table, model=model).get_layer("embedding").tables.get_rows()[0][0] != before)
 
 
 def test_row_weights_reach_the_loss_and_the_metrics():

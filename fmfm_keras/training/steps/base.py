@@ -10,6 +10,7 @@ from fmfm_keras import allocator
 from fmfm_keras.core.walk import walk
 from fmfm_keras.data.targets import Targets
 from fmfm_keras.features import encoder_of
+from fmfm_keras.layers.table_layer import TableLayer
 
 
 class Stepper:
@@ -21,6 +22,7 @@ class Stepper:
         allocator.keep_freed_memory()
         self.model, self.encoder, self.batch_size = model, encoder_of(model), batch_size
         uses_keras_names = isinstance(model.output, dict) and set(model.output) != set(self.encoder.schema.labels)
+        self._penalty_factor = 1.0
         self.targets = Targets(self.encoder, kept_rate, uses_keras_names)
 
     @property
@@ -35,9 +37,16 @@ class Stepper:
         """What `step` takes. It may run on another thread, a step ahead."""
         raise NotImplementedError
 
-    def step(self, prepared: Any, penalty_factor: float) -> dict[str, float]:
+    def step(self, prepared: Any) -> dict[str, float]:
         """Returns the epoch's mean loss so far, and any metrics of the model."""
         raise NotImplementedError
+
+    def set_penalty_factor(self, factor: float) -> None:
+        """Multiplies the `l2` of the model's tables."""
+        if factor != self._penalty_factor:
+            self._penalty_factor = factor
+            for layer in walk(self.model, TableLayer):
+                layer.penalty.factor.assign(factor)
 
     def begin_epoch(self) -> None:
         self.model.reset_metrics()
@@ -57,8 +66,3 @@ class Stepper:
         table = table.take(np.arange(self.batch_size) % rows)
         factors = np.where(np.arange(self.batch_size) < rows, self.batch_size / rows, 0).astype(np.float32)
         return table, keras.tree.flatten(self.targets.of(table, factors))
-
-
-def has_foreign_layers(model: keras.Model) -> bool:
-    """A user's own layers may rely on AutoGraph, which takes as long as the tracing itself."""
-    return any(not type(layer).__module__.startswith(("keras", "fmfm_keras")) for layer in walk(model))

@@ -5,7 +5,7 @@ import contextlib
 import keras
 
 from fmfm_keras.features import encoder_of
-from fmfm_keras.kernels.dense import NotSeparable, tables_for_kernels
+from fmfm_keras.kernels.dense import tables_for_kernels
 from fmfm_keras.kernels.ffm import ffm_structure
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.losses import losses_for
@@ -17,7 +17,7 @@ from fmfm_keras.training.config import Config
 from fmfm_keras.training.settings import Settings
 from fmfm_keras.training.steps.base import Stepper
 from fmfm_keras.training.steps.ffm import FFMStepper
-from fmfm_keras.training.steps.kernel import KernelStepper
+from fmfm_keras.training.steps.kernel import KernelStepper, NotSeparable
 from fmfm_keras.training.steps.memory_check import TABLE_COPIES, require_memory_to_train
 from fmfm_keras.training.steps.plain import PlainStepper
 from fmfm_keras.training.steps.workers import WorkerStepper

@@ -38,14 +38,14 @@ class FFMStepper(StepperOnKernels):
     def variables(self) -> list[keras.Variable]:
         return [*super().variables, self._state]
 
-    def _step(self, prepared: PreparedBatch, seed: int, penalty_factor: float) -> dict[str, float]:
+    def _step(self, prepared: PreparedBatch, seed: int) -> dict[str, float]:
         optimizer, description, linear = self.model.optimizer, self._runner.description, self._parts.feature_linear
         labels, weights = (np.array(target).ravel() for target in prepared.targets)
         warmth = math.sqrt(min((self.steps_taken + 1) / _WARM_UP_STEPS, 1))
         description["rate"] = self._rate_ratio * optimizer.learning_rate.numpy() * warmth
         description["seed"], description["dense_share"] = seed, optimizer.dense_share
-        description["l2"] = self._parts.embedding.l2 * penalty_factor
-        description["linear_l2"] = linear.l2 * penalty_factor if linear else 0
+        description["l2"] = self._parts.embedding.l2 * self._penalty_factor
+        description["linear_l2"] = linear.l2 * self._penalty_factor if linear else 0
         logits, penalty = self._runner.run(prepared.items, labels, weights)
         optimizer.iterations.assign_add(1)
         losses = np.logaddexp(0, logits - self._shift) - labels * (logits - self._shift)

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.core.layout import Features
-from fmfm_keras.core.scopes import penalty_times
 from fmfm_keras.features import input_layer_of
-from fmfm_keras.kernels.dense import DenseGraph, NotSeparable, WithRows
+from fmfm_keras.kernels.dense import DenseGraph, outputs_from_rows
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import VariableMemory
 from fmfm_keras.kernels.tables import TableTrainer, table_kernels
@@ -19,9 +18,13 @@ from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.training.steps.base import Stepper, has_foreign_layers
+from fmfm_keras.training.steps.base import Stepper
 
 _STEPS_OF_A_LONG_EPOCH = 16
+
+
+class NotSeparable(Exception):
+    """The model uses a table besides the rows that the kernels gather, or does not use those."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,11 @@ class StepperOnKernels(Stepper):
             self._steps_taken = int(self.model.optimizer.iterations.numpy())
         return self._steps_taken
 
-    def step(self, prepared: PreparedBatch, penalty_factor: float) -> dict[str, float]:
+    def step(self, prepared: PreparedBatch) -> dict[str, float]:
         items, seed = prepared.items, hash((self._seed, self.steps_taken)) >> 2
         if self._unknown_rate:
             table_kernels().hide_ids(items.ids, items.values, items.singles, self._unknown_rate, seed)
-        logs = self._step(prepared, seed, penalty_factor)
+        logs = self._step(prepared, seed)
         self._steps_taken = self.steps_taken + 1
         self._epoch_steps += 1
         if self._epoch_steps == _STEPS_OF_A_LONG_EPOCH:  # moving the tables takes as long as a few steps
@@ -67,7 +70,7 @@ class StepperOnKernels(Stepper):
         self._epoch_loss += logs["loss"]
         return logs | {"loss": self._epoch_loss / self._epoch_steps}
 
-    def _step(self, prepared: PreparedBatch, seed: int, penalty_factor: float) -> dict[str, float]:
+    def _step(self, prepared: PreparedBatch, seed: int) -> dict[str, float]:
         """Returns this step's loss, and any metrics."""
         raise NotImplementedError
 
@@ -111,23 +114,12 @@ class KernelStepper(StepperOnKernels):
         self._target_specs = self.targets.specs()
         specs = [tf.TensorSpec((batch_size, *spec.shape[1:])) for spec in keras.tree.flatten(self._target_specs)]
         self._metric_names: list[str] = []
-        dense_half = tf.autograph.experimental.do_not_convert(self._dense_half)
-        self._graph = DenseGraph(
-            model, layers, dense_half, batch_size, [tf.TensorSpec(()), *specs], has_foreign_layers(model), own_rows
-        )
-        self._factors: dict[float, Tensor] = {}
+        self._graph = DenseGraph(model, layers, self._dense_half, batch_size, specs, own_rows)
 
-    def _dense_half(
-        self,
-        features: Features,
-        rows: list[Tensor],
-        with_rows: WithRows,
-        penalty_factor: Tensor,
-        *targets: Tensor,
-    ) -> list[Tensor]:
+    def _dense_half(self, features: Features, rows: list[Tensor], *targets: Tensor) -> list[Tensor]:
         """Steps on all but the tables. Returns Adam's step size, the loss and the metrics; then the rows' gradients."""
         labels, weights = keras.tree.pack_sequence_as(self._target_specs, targets)
-        outputs, loss, of_rows, of_others = self._gradients(features, rows, with_rows, penalty_factor, labels, weights)
+        outputs, loss, of_rows, of_others = self._gradients(features, rows, labels, weights)
         size = self._step_on_others(of_others)
         metrics: dict[str, Any] = self.model.compute_metrics(features, labels, outputs, weights)
         self._metric_names = [name for name in metrics if name != "loss"]
@@ -135,20 +127,12 @@ class KernelStepper(StepperOnKernels):
         return [tf.stack([tf.cast(number, tf.float32) for number in numbers]), *of_rows]
 
     def _gradients(
-        self,
-        features: Features,
-        rows: list[Tensor],
-        with_rows: WithRows,
-        penalty_factor: Tensor,
-        labels: Outputs,
-        weights: Outputs,
-        share: float = 1.0,
+        self, features: Features, rows: list[Tensor], labels: Outputs, weights: Outputs, share: float = 1.0
     ) -> tuple[Outputs, Tensor, list[Tensor], list[Tensor | None]]:
         """The outputs, a `share` of the loss, and its gradients in the gathered rows and in the other weights."""
-        with tf.GradientTape() as tape, penalty_times(penalty_factor):
+        with tf.GradientTape() as tape:
             tape.watch(rows)
-            with with_rows():
-                outputs = self.model(features, training=True)
+            outputs = outputs_from_rows(self.model, self._tables.layers, features, rows, training=True)
             loss = share * self.model.compute_loss(features, labels, outputs, weights, training=True)
         of_rows, of_others, of_tables = tape.gradient(loss, [rows, self._others, self._tables.tables])
         if any(gradient is None for gradient in of_rows) or any(gradient is not None for gradient in of_tables):
@@ -166,16 +150,14 @@ class KernelStepper(StepperOnKernels):
                 optimizer.iterations.assign_add(1)
         return size
 
-    def _step(self, prepared: PreparedBatch, seed: int, penalty_factor: float) -> dict[str, float]:
-        if penalty_factor not in self._factors:
-            self._factors[penalty_factor] = tf.constant(penalty_factor, tf.float32)
+    def _step(self, prepared: PreparedBatch, seed: int) -> dict[str, float]:
         rows = self._tables.gather(prepared.items, seed, self._own_rows)
-        results = self._graph(prepared.items, rows, self._factors[penalty_factor], *prepared.targets)
+        results = self._graph(prepared.items, rows, *prepared.targets)
         numbers, *gradients = self._of_whole_batch(results)
         size, loss, *metrics = np.asarray(numbers).tolist()
         optimizer = self.model.optimizer
         adam = (size, float(optimizer.table_beta_1), float(optimizer.beta_2), float(optimizer.epsilon))
-        penalty = self._tables.update(prepared.items, gradients, seed, adam, penalty_factor)
+        penalty = self._tables.update(prepared.items, gradients, seed, adam, self._penalty_factor)
         return dict(zip(self._metric_names, metrics)) | {"loss": loss + penalty}
 
     def _of_whole_batch(self, results: list[Tensor]) -> list[Tensor]:

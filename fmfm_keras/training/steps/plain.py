@@ -1,16 +1,13 @@
 """A training step as one graph, on one device or on all the replicas of a strategy."""
 
-from typing import Any
-
 import keras
 import pyarrow as pa
 
-from fmfm_keras.core.scopes import penalty_times
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.training.steps.base import Stepper, has_foreign_layers
+from fmfm_keras.training.steps.base import Stepper
 from fmfm_keras.workers import local_replicas, lost_workers_named
 
 
@@ -25,19 +22,14 @@ class PlainStepper(Stepper):
         self._strategy, self._replicas = strategy, local_replicas(strategy)
         specs = [(feature_spec(self.encoder.layout), *self.targets.specs())] * len(self._replicas)
 
-        def on_replica(penalty_factor: Tensor, data: Any) -> dict[str, Tensor]:
-            with penalty_times(penalty_factor):
-                return model.train_step(data)
-
-        def step(penalty_factor: Tensor, *flat: Tensor) -> dict[str, Tensor]:
+        def step(*flat: Tensor) -> dict[str, Tensor]:
             shares = iter(keras.tree.pack_sequence_as(specs, flat))
             data = strategy.experimental_distribute_values_from_function(lambda _: next(shares))
-            logs = strategy.run(tf.autograph.experimental.do_not_convert(on_replica), args=(penalty_factor, data))
+            logs = strategy.run(tf.autograph.experimental.do_not_convert(model.train_step), args=(data,))
             return {name: strategy.reduce("MEAN", value, axis=None) for name, value in logs.items()}
 
         signature = [tf.TensorSpec((self._rows_per_replica, *s.shape[1:]), s.dtype) for s in keras.tree.flatten(specs)]
-        graph = tf.function(step, autograph=has_foreign_layers(model))
-        self._step = graph.get_concrete_function(tf.TensorSpec(()), *signature)
+        self._step = tf.function(step, autograph=False).get_concrete_function(*signature)
 
     def prepare(self, table: pa.RecordBatch) -> list[Tensor]:
         table, targets = self._filled(table)
@@ -48,7 +40,7 @@ class PlainStepper(Stepper):
         ]
         return [tf.convert_to_tensor(array[share]) for share in shares for array in (*arrays, *targets)]
 
-    def step(self, prepared: list[Tensor], penalty_factor: float) -> dict[str, float]:
+    def step(self, prepared: list[Tensor]) -> dict[str, float]:
         with lost_workers_named():
-            logs = self._step(tf.constant(penalty_factor, tf.float32), *prepared)
+            logs = self._step(*prepared)
             return {name: float(value) for name, value in logs.items()}

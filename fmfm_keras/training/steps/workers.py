@@ -6,7 +6,6 @@ import keras
 import numpy as np
 
 from fmfm_keras.core.layout import Features
-from fmfm_keras.kernels.dense import WithRows
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -34,13 +33,11 @@ class WorkerStepper(KernelStepper):
         self._sizes = [int(np.prod(weight.shape)) for weight in self._others]
         self._exchange = tf.function(self._exchange_and_step, autograph=False)  # traced for each length of a history
 
-    def _dense_half(
-        self, features: Features, rows: list[Tensor], with_rows: WithRows, penalty_factor: Tensor, *targets: Tensor
-    ) -> list[Tensor]:
+    def _dense_half(self, features: Features, rows: list[Tensor], *targets: Tensor) -> list[Tensor]:
         """The dense gradients and the loss in one vector; then the rows' gradients."""
         labels, weights = keras.tree.pack_sequence_as(self._target_specs, [part[self._own_rows] for part in targets])
         share = 1 / self._workers.count
-        _, loss, of_rows, of_others = self._gradients(features, rows, with_rows, penalty_factor, labels, weights, share)
+        _, loss, of_rows, of_others = self._gradients(features, rows, labels, weights, share)
         dense = [tf.zeros(weight.shape) if own is None else own for own, weight in zip(of_others, self._others)]
         return [tf.concat([tf.reshape(part, [-1]) for part in (*dense, loss)], 0), *map(_packed, of_rows)]
 
