@@ -10,6 +10,7 @@ from fmfm_keras.sources import Batch
 from fmfm_keras.sources.values.keys import MULTIPLIER, keys_of
 from fmfm_keras.workers import WorkerGroup
 
+HELD_OUT = {b"rows": b"held out"}  # the metadata of a table whose rows a run has held out to validate on
 _LEAST_DISTINCT = 1 / 3  # of the distinct rows, which the ids alone must tell apart
 
 

@@ -12,6 +12,7 @@ import fmfm_keras as fk
 from fmfm_keras import defaults
 from fmfm_keras.features.counts import counting
 from fmfm_keras.features.counts.parts import folds_of
+from fmfm_keras.training import data as training_data
 from tests.support import ROOT, ids_of, job, logit, serve
 
 OPTIONS = {"embedding_dim": 2, "epochs": 4, "verbose": False}
@@ -152,6 +153,50 @@ def test_noise_validates_at_chance_and_predicts_a_constant(way):
     assert fk.evaluate(trained, fresh)["normalized_entropy"] < 1.01
 
 
+def test_a_warm_start_keeps_the_labels_that_validate_out_of_all_features_until_the_next_run(monkeypatch):
+    """Were they in the totals of their ids, a model could learn to read them, and validate well on noise."""
+    stores, row_store = [], training_data.RowStore
+
+    def noting(encoder, batches, seed, workers):
+        stores.append(batches := list(batches))
+        return row_store(encoder, batches, seed, workers=workers)
+
+    options = {"overrides": [fk.Counts("counts", GROUPS)], "model": "lr", "epochs": 1, "verbose": False}
+    first, today = fk.train(FEW, "click", valid=FEW, **options), TRAIN[:2000]
+    monkeypatch.setattr(training_data, "RowStore", noting)
+    encoder = fk.encoder_of(fk.train(today, warm_start=first, **options))
+    training, held_out = (pd.concat(batch.table.to_pandas() for batch in store) for store in stores[:2])
+    assert len(held_out) > 100
+
+    def in_other_folds(row, other):
+        return row["fold"] != other["fold"]
+
+    counted = pd.concat([with_folds(FEW, encoder).assign(w=0.7), with_folds(training, encoder).assign(w=1.0)])
+    held_out = with_folds(held_out, encoder)
+    rows, everything = pd.concat([counted[-10:], held_out[:10]]), pd.concat([counted, held_out.assign(w=1.0)])
+    expected = by_a_loop(rows, counted, encoder, in_other_folds)
+    np.testing.assert_allclose(features_of(rows, encoder, True), expected, atol=1e-4)
+    np.testing.assert_allclose(features_of(rows, encoder, False), by_a_loop(rows, everything, encoder), atol=1e-4)
+
+    encoder = fk.FieldEncoder.fit(encoder.schema, FEW, previous=encoder)
+    counted = pd.concat([everything.assign(w=0.7 * everything.w), with_folds(FEW, encoder).assign(w=1.0)])
+    expected = by_a_loop(rows, counted, encoder, in_other_folds)
+    np.testing.assert_allclose(features_of(rows, encoder, True), expected, atol=1e-4)
+
+
+def test_counts_by_one_column_of_time_refuse_another():
+    rows, counts = FEW.assign(day=np.arange(400), second=np.arange(400)), fk.Counts("counts", GROUPS, time="day")
+    with pytest.raises(ValueError, match='orders its counts by "day", so time= cannot name "second"'):
+        fk.train(rows, "click", overrides=[counts], time="second", verbose=False)
+
+
+def test_memory_counts_nothing_for_noise_with_very_unequal_weights():
+    random = np.random.default_rng(0)
+    rows = TRAIN[:5000].assign(click=random.random(5000) < 0.3, w=random.lognormal(0, 2, 5000))
+    trained = fk.train(rows, "click", weight="w", memory=True, model="lr", epochs=0, verbose=False)
+    assert not any(isinstance(field, fk.Counts) for field in fk.encoder_of(trained).schema.fields)
+
+
 def test_they_are_saved_explained_served_and_ranked_with(model, tmp_path):
     rows = habits(300, 4, users=120).assign(slot=lambda rows: " " + rows.slot)
     expected = fk.predict(model, rows)
@@ -238,6 +283,10 @@ def test_the_table_keeps_to_its_limits(monkeypatch):
     [
         ({"of": [("user", "item", "slot")]}, "names or pairs of names"),
         ({"of": []}, "names or pairs of names"),
+        ({"of": 5}, "names or pairs of names"),
+        ({"of": [1]}, "names or pairs of names"),
+        ({"of": ["user"], "time": True}, "time takes the name of a column"),
+        ({"of": ["user"], "dropped": ["user"]}, "must name Categorical fields"),
         ({"of": ["price"]}, "must name Categorical fields"),
         ({"of": ["user"], "label": "bought"}, "label must be one of"),
     ],

@@ -12,6 +12,7 @@ from fmfm_keras.data.splits import learned
 from fmfm_keras.data.splits.by_time import Timestamps
 from fmfm_keras.data.splits.duplicates import Duplicates
 from fmfm_keras.features import Schema
+from fmfm_keras.features.examples import HELD_OUT
 from fmfm_keras.features.record import POSITIONS, SeenRows
 from fmfm_keras.sources import Batch, Stored
 
@@ -61,7 +62,8 @@ class Split:
 
     def held_out(self, is_down_sampled: bool = False) -> Iterator[Batch]:
         """`is_down_sampled` drops negative rows as the training rows do."""
-        return self._parts((batch, held, kept | (not is_down_sampled)) for batch, held, kept, _ in self.decisions())
+        parts = self._parts((batch, held, kept | (not is_down_sampled)) for batch, held, kept, _ in self.decisions())
+        return (replace(part, table=part.table.replace_schema_metadata(HELD_OUT)) for part in parts)
 
     def stored_rule(self) -> dict[str, Any]:
         return asdict(self.rule)

@@ -39,10 +39,10 @@ def chosen_groups(sample: CountSample) -> list[str | tuple[str, str]]:
     pairs = list(itertools.combinations_with_replacement([name for name in sample.ids if name in names], 2))
     scored = np.random.default_rng(0).permutation(len(sample.labels))[:_SCORED_ROWS]
     columns = np.hstack([*(_features(sample, pair, scored) for pair in pairs), sample.labels[scored, None]])
-    covariances = np.cov(columns, rowvar=False, aweights=sample.weights[scored])
-    return [
-        pair[0] if pair[0] == pair[1] else pair for pair in map(pairs.__getitem__, _forward(covariances, len(scored)))
-    ]
+    weights = sample.weights[scored]
+    effective_rows = weights.sum() ** 2 / np.sum(weights**2)  # Kish's: unequal weights make chance effects larger
+    chosen = [pairs[number] for number in _forward(np.cov(columns, rowvar=False, aweights=weights), effective_rows)]
+    return [first if first == second else (first, second) for first, second in chosen]
 
 
 def _features(sample: CountSample, pair: Sequence[str], scored: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ def _features(sample: CountSample, pair: Sequence[str], scored: np.ndarray) -> n
     return count_features(np.stack(sums, axis=1), mean, None if sample.is_probability else 1.0)
 
 
-def _forward(covariances: np.ndarray, rows: int) -> list[int]:
+def _forward(covariances: np.ndarray, rows: float) -> list[int]:
     """Forward selection. Each group has two columns in `covariances`, and the label has the last."""
     ridges = 1e-4 * np.diag(covariances)[:-1] + 1e-12  # so that a column which others explain adds nothing
     chosen: list[int] = []

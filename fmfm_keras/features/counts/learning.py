@@ -13,7 +13,15 @@ from fmfm_keras import defaults
 from fmfm_keras.features.counts import parts
 from fmfm_keras.features.counts.counting import NO_ENTRIES, Entries, counted
 from fmfm_keras.features.counts.lookup import CountLookup, TokenIds
-from fmfm_keras.features.counts.table import LAST_PART, MOST_TOKENS, CountTable, combination_keys, parts_of_keys
+from fmfm_keras.features.counts.table import (
+    FIRST_HELD_OUT,
+    LAST_PART,
+    MOST_TOKENS,
+    CountTable,
+    combination_keys,
+    parts_of_keys,
+)
+from fmfm_keras.features.examples import HELD_OUT
 from fmfm_keras.features.kinds.base import Learner, Learning
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
@@ -42,14 +50,17 @@ class CountLearner(Learner):
         self._earlier = self._vocabulary.count_table if self._vocabulary else None
         self._columns = {name: f"column{number}" for number, name in enumerate(field.borrowed_columns)}
         self._rows = Spool()
+        self._example_key = learning.example_key
+        if self._earlier and set(self._earlier.example_key) <= {own.name for own in learning.fields if own.columns}:
+            self._example_key = self._earlier.example_key  # so that a row stays in its fold
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
-        timestamps = parts.moments_in(self._field, table)
         columns = {key: table[name] for name, key in self._columns.items()} | {
             "label": table[self._label.name],
             "weight": np.ones(len(table), np.float32) if weights is None else weights,
             "fold": parts.folds_of(self._example_key, self._learning.fields, table),
-            "moment": np.zeros(len(table)) if timestamps is None else timestamps,
+            "moment": parts.moments_in(self._field, table),
+            "is_held_out": np.full(len(table), table.schema.metadata == HELD_OUT),
         }
         self._rows.append(pa.record_batch(columns))
 
@@ -67,14 +78,6 @@ class CountLearner(Learner):
         rows = self._as_ids(table, mean_weight=weight / sum(self._rows.lengths))
         vocabulary = Vocabulary(counts, count_table=_without_unused_tokens(self._filled(table, rows)))
         return {self._field.name: self._with_scales(vocabulary)}
-
-    @property
-    def _example_key(self) -> tuple[str, ...]:
-        """That of the first run, for as long as the model has its fields."""
-        names = {field.name for field in self._learning.fields if field.columns}
-        if self._earlier and set(self._earlier.example_key) <= names:
-            return self._earlier.example_key
-        return self._learning.example_key
 
     def _sample(self) -> pa.RecordBatch:
         step = math.ceil(sum(self._rows.lengths) / _SAMPLE_ROWS)
@@ -112,11 +115,11 @@ class CountLearner(Learner):
         """The rows that have a label: the ids of their tokens, their part, and their weight at a mean of 1."""
         ids, rows = TokenIds(table.tokens, self._learning.conventions), Spool()
         for own in self._rows:
-            timestamps, part = own["moment"].to_numpy(), own["fold"].to_numpy()
+            timestamps, folds = own["moment"].to_numpy(), own["fold"].to_numpy()
             if self._field.time:
-                part = np.where(
-                    np.isnan(timestamps), LAST_PART, parts.blocks_of(timestamps, table.block_starts, len(own))
-                )
+                part = np.where(np.isnan(timestamps), LAST_PART, parts.blocks_of(timestamps, table.block_starts))
+            else:
+                part = np.where(own["is_held_out"], FIRST_HELD_OUT + folds, folds)
             columns = {key: ids.of_column(own[key]) for key in self._columns.values()}
             columns |= {"part": part, "weight": own["weight"].to_numpy() / mean_weight, "label": own["label"]}
             rows.append(pa.record_batch(columns).filter(~np.isnan(own["label"].to_numpy())))
@@ -158,13 +161,10 @@ class CountLearner(Learner):
 
     def _with_scales(self, vocabulary: Vocabulary) -> Vocabulary:
         """From the features of a sample of the training rows. A warm start keeps the scales that the model has."""
-        assert vocabulary.count_table is not None
         sample, lookup = self._sample(), CountLookup(self._field, vocabulary, self._learning.conventions)
         tokens = pa.record_batch({name: sample[key] for name, key in self._columns.items()})
-        timestamps = sample["moment"].to_numpy() if self._field.time else None
-        blocks = parts.blocks_of(timestamps, vocabulary.count_table.block_starts, len(sample))
-        features = lookup.without_own_part(tokens, sample["fold"].to_numpy(), blocks).astype(np.float64)
-        means, deviations = features.mean(axis=0), features.std(axis=0)
+        features = lookup.without_own_part(tokens, sample["fold"].to_numpy(), sample["moment"].to_numpy())
+        means, deviations = features.mean(axis=0, dtype=np.float64), features.std(axis=0, dtype=np.float64)
         scales = (deviations > _LEAST_DEVIATION) / np.maximum(deviations, _LEAST_DEVIATION)
         if self._vocabulary:
             has_varied = np.array(self._vocabulary.scales) > 0

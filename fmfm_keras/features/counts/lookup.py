@@ -47,7 +47,7 @@ class CountLookup:
 
     def __init__(self, field: Counts, vocabulary: Vocabulary, conventions: Conventions) -> None:
         assert vocabulary.count_table is not None
-        self._field, self._vocabulary = field, vocabulary
+        self._field, self._vocabulary, self._columns = field, vocabulary, field.borrowed_columns
         self._counts: CountTable = vocabulary.count_table
         self._ids = TokenIds(self._counts.tokens, conventions)
         keys = self._counts.keys
@@ -64,16 +64,12 @@ class CountLookup:
 
     def for_training(self, table: pa.RecordBatch, fields: Sequence[Field]) -> np.ndarray:
         folds = folds_of(self._counts.example_key, fields, table)
-        blocks = blocks_of(moments_in(self._field, table), self._counts.block_starts, len(table))
-        return self.without_own_part(table, folds, blocks)
+        return self.without_own_part(table, folds, moments_in(self._field, table))
 
-    def without_own_part(self, table: pa.RecordBatch, folds: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    def without_own_part(self, table: pa.RecordBatch, folds: np.ndarray, timestamps: np.ndarray) -> np.ndarray:
+        blocks = blocks_of(timestamps, self._counts.block_starts)
         sums = self._counts.visible(np.asarray(self._places_of(self._ids_in(table))), folds[:, None], blocks[:, None])
         return np.asarray(self._standardised(tf.constant(self._counts.features(sums))))
-
-    @property
-    def _columns(self) -> tuple[str, ...]:
-        return self._field.borrowed_columns
 
     def _ids_in(self, table: pa.RecordBatch) -> Tensor:
         return tf.stack([self._ids.of_column(table[name]) for name in self._columns], axis=1)

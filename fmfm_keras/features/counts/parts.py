@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.features.counts.table import FIRST_BLOCK, FOLDS, LAST_PART
+from fmfm_keras.features.counts.table import FIRST_BLOCK, FIRST_HELD_OUT, FOLDS, LAST_PART
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.features.kinds.base import Field
 from fmfm_keras.features.timestamps import moments_of
@@ -26,9 +26,10 @@ def folds_of(example_key: Sequence[str], fields: Sequence[Field], table: pa.Reco
     return (hashes % np.uint64(FOLDS)).astype(np.int8)
 
 
-def moments_in(field: Counts, table: pa.RecordBatch) -> np.ndarray | None:
+def moments_in(field: Counts, table: pa.RecordBatch) -> np.ndarray:
+    """NaN where a row has no time, and in all rows for a field that has none."""
     if field.time is None:
-        return None
+        return np.full(len(table), np.nan)
     if field.time not in table.column_names:
         raise DataError(
             f'The field "{field.name}" gives a row the counts of earlier rows, so the data to train or validate on '
@@ -37,13 +38,10 @@ def moments_in(field: Counts, table: pa.RecordBatch) -> np.ndarray | None:
     return moments_of(Column.of(Batch(table, lambda row: "The training data"), field.time), field.time_format)
 
 
-def blocks_of(timestamps: np.ndarray | None, starts: Sequence[float], rows: int) -> np.ndarray:
-    """The first part that each row does not see, besides its fold. A row with no moment sees no block."""
-    if timestamps is None:
-        return np.full(rows, LAST_PART, np.int8)
-    return np.where(
-        np.isnan(timestamps), FIRST_BLOCK, FIRST_BLOCK + np.searchsorted(starts, timestamps, "right")
-    ).astype(np.int8)
+def blocks_of(timestamps: np.ndarray, starts: Sequence[float]) -> np.ndarray:
+    """The first part that each row does not see, besides its fold. A row with no time sees no block."""
+    blocks_seen = np.where(np.isnan(timestamps), 0, np.searchsorted(starts, timestamps, "right"))
+    return (FIRST_BLOCK + blocks_seen).astype(np.int8)
 
 
 def block_starts(sample: np.ndarray, last: float) -> tuple[float, ...]:
@@ -58,5 +56,6 @@ def parts_after_run(old_starts: Sequence[float], new_starts: Sequence[float], ke
     parts = np.arange(LAST_PART + 1)
     if not keeps_folds:
         parts[:FOLDS] = LAST_PART
+    parts[FIRST_HELD_OUT : FIRST_HELD_OUT + FOLDS] = parts[:FOLDS]
     parts[FIRST_BLOCK : FIRST_BLOCK + len(old_starts)] = FIRST_BLOCK + np.searchsorted(new_starts, old_starts)
     return parts

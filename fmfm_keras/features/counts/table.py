@@ -2,6 +2,9 @@
 
 A training row must not see its own label, also when it comes again in a later run. So each row is counted in one part
 that follows from the row itself: a fold by the hash of its example, or a block of time. Scoring sums all parts.
+
+The rows that validate are kept from all other rows until the next run. Else a model could learn the total of an id
+from its training rows, and take a row's counts from that to get the labels of its fold, its own among them.
 """
 
 import functools
@@ -20,7 +23,8 @@ from fmfm_keras.tensor import Tensor
 
 FOLDS = 10  # the parts 0 to 9
 FIRST_BLOCK = FOLDS
-LAST_PART = 62  # no training row sees it. It holds the rows whose fold or time is not known.
+FIRST_HELD_OUT = 50  # no training row sees this part or a later one. Ten hold the folds of the rows that validate.
+LAST_PART = 62  # holds the rows whose fold or time is not known
 
 TOKEN_BITS = 23
 MOST_TOKENS = 2**TOKEN_BITS - 1

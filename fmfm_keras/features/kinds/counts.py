@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Self
 
@@ -12,6 +12,7 @@ from fmfm_keras.features.kinds.base import Field, Learner, Learning
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.runtime import tf
+from fmfm_keras.sources.batch import fold
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,15 +45,16 @@ class Counts(Field):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        groups = [self.of] if isinstance(self.of, str) else self.of
-        groups = tuple(group if isinstance(group, str) else tuple(group) for group in groups)
-        object.__setattr__(self, "of", groups)
+        groups = list(self.of) if _is_collection(self.of) else [self.of]
+        object.__setattr__(self, "of", tuple(tuple(group) if _is_collection(group) else group for group in groups))
         object.__setattr__(self, "dropped", tuple(self.dropped))
-        if not 0 < len(groups) <= MOST_GROUPS or any(len(group) != 2 for group in groups if isinstance(group, tuple)):
+        if not 0 < len(self.of) <= MOST_GROUPS or not all(map(_is_name_or_pair, self.of)):
             raise ValueError(
                 f"{self!r}: of takes from 1 to {MOST_GROUPS:,} names or pairs of names, "
                 'as in of=["user", ("user", "item")].'
             )
+        if not isinstance(self.time, str | None):
+            raise ValueError(f'{self!r}: time takes the name of a column, as in time="when".')
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -79,11 +81,16 @@ class Counts(Field):
         return replace(self, dropped=(*self.dropped, *(name for name in self.borrowed_columns if name in names)))
 
     def by_time(self, column: str, form: str | None) -> Self:
-        return self if self.time == column else replace(self, time=column, time_format=form)
+        if self.time and fold(self.time) != fold(column):  # its earlier counts would be put in the wrong order
+            raise ValueError(
+                f'{self!r} orders its counts by "{self.time}", so time= cannot name "{column}". '
+                f'Pass time="{self.time}", or drop the counts in a warm start with memory=False.'
+            )
+        return self if self.time else replace(self, time=column, time_format=form)
 
     def check_in(self, fields: Sequence[Field], labels: Sequence[str]) -> None:
         with_ids = [other.name for other in fields if other.holds_ids]
-        if not set(self.borrowed_columns) <= set(with_ids):
+        if not self.borrowed_columns or not set(self.borrowed_columns) <= set(with_ids):
             raise ValueError(f"{self!r}: of must name Categorical fields of the schema, which are {with_ids}.")
         if self.label not in (None, *labels):
             raise ValueError(f"{self!r}: label must be one of {list(labels)}.")
@@ -112,3 +119,13 @@ class Counts(Field):
         return lookups.made_once(
             self.name, lambda: CountLookup(self, lookups.vocabulary(self.name), lookups.conventions)
         )
+
+
+def _is_collection(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _is_name_or_pair(group: object) -> bool:
+    if isinstance(group, tuple):
+        return len(group) == 2 and all(isinstance(name, str) for name in group)
+    return isinstance(group, str)
