@@ -21,7 +21,7 @@ class SeenRows:
         positions: The lowest positions among the examples that were trained on, in order.
         labels: For each of those, a bit for each value of the label that it has come with.
         complete_below: No example below this position was trained on, but for those in `positions`.
-        sources: A digest of the rows of each of the latest runs.
+        sources: A digest of the rows of each run.
         latest: The time column and its last moment, if every run so far has had that column.
         fields: Before format version 3, how many of the schema's fields the hash covered.
     """

@@ -29,8 +29,7 @@ def split_as_then(
     seen = record.seen if record and record.seen and not drops_a_field else SeenRows(options.seed)
     old_duplicates = Duplicates(schema, schema.fields[: seen.fields], rows, options.workers)
     today = split_by(rule, options, rows, schema)
-    parts = (rows, schema, today.duplicates, rule, today.seen, today.timestamps)
-    return _OldSplit(*parts, old_rule=stored_rule, old_duplicates=old_duplicates, old_seen=seen)
+    return _OldSplit(**vars(today), old_rule=stored_rule, old_duplicates=old_duplicates, old_seen=seen)
 
 
 @dataclass(frozen=True, kw_only=True)

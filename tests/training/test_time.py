@@ -76,6 +76,16 @@ def test_a_warm_start_validates_only_on_rows_after_those_that_it_has_learned():
     assert "val_auc" not in fk.train(LOG, warm_start=warm, **options).history.history
 
 
+def test_so_does_one_that_drops_an_id():
+    options, losses = {"time": "when", "model": "lr", "epochs": 1, "verbose": False}, []
+    model = fk.train(LOG[:9700], "click", ignore=["when"], **options)
+    on_new = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: losses.append(fk.evaluate(on_new.model, LOG[9700:])["log_loss"])
+    )
+    warm = fk.train(LOG, warm_start=model, ignore=["site"], callbacks=[on_new], **options)
+    np.testing.assert_allclose(warm.history.history["val_log_loss"], losses, rtol=1e-5)
+
+
 def test_a_resumed_run_ends_the_same(tmp_path):
     options = {"negative_rate": 0.5, "time": "when", "verbose": False}
     fk.train(LOG, "click", epochs=1, checkpoint_dir=tmp_path, **options)

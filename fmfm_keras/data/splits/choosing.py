@@ -1,12 +1,12 @@
 """Chooses how a run divides its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fmfm_keras import defaults
 from fmfm_keras.data.labelled import lacking_values
+from fmfm_keras.data.splits import learned
 from fmfm_keras.data.splits.by_time import Timestamps
 from fmfm_keras.data.splits.duplicates import Duplicates
-from fmfm_keras.data.splits.learned import key_fields
 from fmfm_keras.data.splits.split import Split, SplitRule
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import Schema
@@ -32,12 +32,19 @@ class SplitOptions:
 
 
 def split_by(rule: SplitRule, options: SplitOptions, rows: Stored, schema: Schema) -> Split:
-    seen = options.record and options.record.seen
-    if not (seen and key_fields(seen, schema)):
-        seen = SeenRows(options.seed, key_of(schema.fields, rows, options.workers))
-    key = key_fields(seen, schema)
-    timestamps = Timestamps(rows, rule.time, options.workers) if rule.time else None
-    return Split(rows, schema, Duplicates(schema, key, rows, options.workers), rule, seen, timestamps)
+    workers, seen = options.workers, (options.record and options.record.seen) or SeenRows(options.seed)
+    # A column of time that was a field has been read in that field's format, so its last moment goes with the field.
+    has_lost_time = rule.time in (seen.key or ()) and rule.time not in schema.input_columns
+    if seen.latest and (seen.latest[0] != rule.time or has_lost_time):
+        seen = replace(seen, latest=None)
+    if not learned.key_fields(seen, schema):
+        seen = SeenRows(options.seed, key_of(schema.fields, rows, workers), latest=seen.latest)
+    duplicates = Duplicates(schema, learned.key_fields(seen, schema), rows, workers)
+    learned_share = learned.learned_share(seen, duplicates.hashes(), workers)
+    labels = (batch.table[schema.labels[0]].to_numpy() for batch in rows)
+    digest = sum(workers.values(learned.digest_of(zip(duplicates.hashes(), labels))))
+    timestamps = Timestamps(rows, rule.time, workers) if rule.time else None
+    return Split(rows, schema, duplicates, rule, seen, learned_share, digest, timestamps)
 
 
 def chosen_split(options: SplitOptions, rows: Stored, schema: Schema) -> Split:
@@ -45,17 +52,16 @@ def chosen_split(options: SplitOptions, rows: Stored, schema: Schema) -> Split:
     workers, record, has_trained = options.workers, options.record, options.is_warm or options.record is not None
     rule = SplitRule(options.seed, 0.0, options.negative_rate, False, None, has_trained, options.time)
     split = split_by(rule, options, rows, schema)
-    natural = [
-        unit for unit in dict.fromkeys([split.duplicates.count_unit, None]) if split.duplicates.are_natural(unit)
-    ]
+    duplicates, seen = split.duplicates, split.seen
+    natural = [unit for unit in dict.fromkeys([duplicates.count_unit, None]) if duplicates.are_natural(unit)]
     unsplit = split.with_rule(by_row=bool(natural))
-    if options.has_valid or (has_trained and not split.seen.sources):  # it is unknown on which rows
+    if options.has_valid or (has_trained and not seen.sources and not seen.latest):  # it is unknown on which rows
         return unsplit
 
-    count_unit = None if rule.time else natural[0] if natural else split.duplicates.count_unit
+    count_unit = None if rule.time else natural[0] if natural else duplicates.count_unit
     split = unsplit.with_rule(count_unit=count_unit, learns_held_out=bool(rule.time or options.is_warm))
     earlier = record.settings.get("split", {}) if record and not rule.time else {}
-    if split.seen.sources == (split.digest,) and earlier.get("held_share") and earlier.get("learns_held_out") is False:
+    if seen.sources == (split.digest,) and earlier.get("held_share") and earlier.get("learns_held_out") is False:
         return split.with_rule(seed=earlier["seed"], held_share=earlier["held_share"], avoids_seen=False)  # as then
 
     all_rows = workers.total(rows.rows)

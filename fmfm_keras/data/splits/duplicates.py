@@ -13,7 +13,7 @@ from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.spool import Spool
-from fmfm_keras.workers import ALONE, WorkerGroup
+from fmfm_keras.workers import WorkerGroup
 
 _SAMPLE_ROWS = 1_000_000
 _FEW_EXAMPLES = 1_000
@@ -29,9 +29,7 @@ class Duplicates:
         count_unit: The weight that stands for one row, if the weights could be counts of rows.
     """
 
-    def __init__(
-        self, schema: Schema, key: Sequence[Field], batches: Iterable[Batch], workers: WorkerGroup = ALONE
-    ) -> None:
+    def __init__(self, schema: Schema, key: Sequence[Field], batches: Iterable[Batch], workers: WorkerGroup) -> None:
         self._spool, self.workers, label = Spool(), workers, schema.targets[0]
         threshold = 0.0 if label.is_binary else None  # any other label counts as a click above the first batch's mean
         for batch in batches:

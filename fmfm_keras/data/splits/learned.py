@@ -1,5 +1,6 @@
 """Which examples a model has learned, so that neither a later run nor the gate judges it by them."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -11,14 +12,13 @@ from fmfm_keras.features.record import SeenRows
 from fmfm_keras.workers import WorkerGroup
 
 _REMEMBERED_EXAMPLES = 50_000
-_REMEMBERED_SOURCES = 100
 OVERLAP = 0.01  # of the rows; with fewer that were trained on before, the data counts as new
 
 
-def key_fields(seen: SeenRows | None, schema: Schema) -> list[Field]:
+def key_fields(seen: SeenRows, schema: Schema) -> list[Field]:
     """The fields by which `seen` knows its examples. Empty if it knows none, or if one has been dropped since."""
     fields = {field.name: field for field in schema.fields if field.columns}
-    return [fields[name] for name in seen.key] if seen and seen.key and set(seen.key) <= set(fields) else []
+    return [fields[name] for name in seen.key] if seen.key and set(seen.key) <= set(fields) else []
 
 
 def positions_of(seen: SeenRows, hashes: np.ndarray) -> np.ndarray:
@@ -39,25 +39,18 @@ def learned_share(seen: SeenRows, hashes: Iterable[np.ndarray], workers: WorkerG
 
 def digest_of(examples: Iterable[tuple[np.ndarray, np.ndarray]]) -> int:
     """Of the hashes and the labels of all rows, in their order."""
-    digest = rows = 0
+    state = hashlib.sha256()
     for hashes, labels in examples:
-        numbers = np.arange(rows, rows + len(hashes), dtype=np.uint64)
-        digest, rows = (
-            digest + int(mixed(mixed(hashes + numbers) + hashes_of_numbers(labels)).sum()),
-            rows + len(hashes),
-        )
-    return digest % 2**63
+        state.update(hashes + hashes_of_numbers(labels))
+    return int.from_bytes(state.digest()[:7])
 
 
-def with_examples(
-    seen: SeenRows, examples: Iterable[tuple[np.ndarray, np.ndarray]], digest: int, workers: WorkerGroup
-) -> SeenRows:
+def with_examples(seen: SeenRows, examples: Iterable[tuple[np.ndarray, np.ndarray]], workers: WorkerGroup) -> SeenRows:
     """`seen`, after a run on these hashes and labels."""
     for hashes, labels in examples:
         seen = _with_positions(seen, positions_of(seen, hashes), label_bits(labels))
     seen = replace(seen, complete_below=min(workers.values(seen.complete_below)))
-    seen = _with_positions(seen, workers.joined(seen.positions), workers.joined(seen.labels))
-    return replace(seen, sources=tuple(dict.fromkeys((*seen.sources, digest)))[-_REMEMBERED_SOURCES:])
+    return _with_positions(seen, workers.joined(seen.positions), workers.joined(seen.labels))
 
 
 def _with_positions(seen: SeenRows, positions: np.ndarray, labels: np.ndarray) -> SeenRows:

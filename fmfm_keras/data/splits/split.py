@@ -46,24 +46,29 @@ class SplitRule:
 
 @dataclass(frozen=True)
 class Split:
-    """Divides the rows by a rule, in the same way in every pass and from every format."""
+    """Divides the rows by a rule, in the same way in every pass and from every format.
+
+    Attributes:
+        learned_share: Of the rows, those of examples that the model has trained on before.
+    """
 
     rows: Stored
     schema: Schema
     duplicates: Duplicates
     rule: SplitRule
     seen: SeenRows
-    timestamps: Timestamps | None = None
+    learned_share: float
+    digest: int
+    timestamps: Timestamps | None
 
     def training(self) -> Iterator[Batch]:
         if not self.rule.held_share and self.rule.negative_rate == 1:
             return iter(self.rows)
-        return self._parts((batch, 1 - held, kept) for batch, held, kept, _ in self.decisions())
+        return self._side(is_held_out=False, is_down_sampled=True)
 
     def held_out(self, is_down_sampled: bool = False) -> Iterator[Batch]:
         """`is_down_sampled` drops negative rows as the training rows do."""
-        parts = self._parts((batch, held, kept | (not is_down_sampled)) for batch, held, kept, _ in self.decisions())
-        return (replace(part, table=part.table.replace_schema_metadata(HELD_OUT)) for part in parts)
+        return self._side(is_held_out=True, is_down_sampled=is_down_sampled)
 
     def stored_rule(self) -> dict[str, Any]:
         return asdict(self.rule)
@@ -71,28 +76,17 @@ class Split:
     def with_rule(self, **changes: Any) -> Split:
         return replace(self, rule=replace(self.rule, **changes))
 
-    @functools.cached_property
-    def learned_share(self) -> float:
-        """Of the rows, those of examples that the model has trained on before."""
-        return learned.learned_share(self.seen, self.duplicates.hashes(), self.duplicates.workers)
-
-    @functools.cached_property
-    def digest(self) -> int:
-        own = learned.digest_of(zip(self.duplicates.hashes(), map(self._labels_of, self.rows)))
-        return sum(self.duplicates.workers.values(own))
-
     def seen_after_training(self) -> SeenRows:
         def examples() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for batch, held, _, hashes in self.decisions():
                 is_learned = (held < 1) | self.rule.learns_held_out
-                yield hashes[is_learned], self._labels_of(batch)[is_learned]
+                yield hashes[is_learned], batch.table[self.schema.labels[0]].to_numpy()[is_learned]
 
-        latest = None
-        if self.timestamps and (self._learned_until is not None or not self.seen.sources):
-            latest = self.timestamps.name, max(self.timestamps.last, self._learned_until or -np.inf)
-        return replace(
-            learned.with_examples(self.seen, examples(), self.digest, self.duplicates.workers), latest=latest
-        )
+        seen = learned.with_examples(self.seen, examples(), self.duplicates.workers)
+        if self.timestamps and (seen.latest or not seen.sources):
+            last = max(self.timestamps.last, seen.latest[1] if seen.latest else -np.inf)
+            seen = replace(seen, latest=(self.timestamps.name, last))
+        return seen if self.digest in seen.sources else replace(seen, sources=(*seen.sources, self.digest))
 
     def decisions(self) -> Iterator[tuple[Batch, np.ndarray, np.ndarray, np.ndarray]]:
         """Each batch, with the share of each row that is held out, whether it survives sampling, and its hash."""
@@ -105,45 +99,34 @@ class Split:
                 counts = np.rint(batch.table[self.schema.weight].to_numpy() / rule.count_unit).astype(np.int64)
                 drawn = for_counts.binomial(counts, rule.held_share) / np.maximum(counts, 1)
             held = self.held_shares(number, hashes, drawn) if rule.held_share else np.zeros(len(batch))
-            yield batch, held, (self._labels_of(batch) != 0) | (draws[:, 1] < rule.negative_rate), hashes
+            is_negative = batch.table[self.schema.labels[0]].to_numpy() == 0
+            yield batch, held, ~is_negative | (draws[:, 1] < rule.negative_rate), hashes
 
     def held_shares(self, batch_number: int, hashes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         """The share of each row that validates. `drawn` is the share if each row is drawn by itself."""
-        rule, positions = self.rule, learned.positions_of(self.seen, hashes)
+        rule, seen, positions = self.rule, self.seen, learned.positions_of(self.seen, hashes)
         if self.timestamps:
-            timestamps = self.timestamps[batch_number]
-            if rule.avoids_seen and self._learned_until is not None:
-                return ((timestamps >= rule.held_from) & (timestamps > self._learned_until)).astype(np.float64)
-            held = (timestamps >= rule.held_from).astype(np.float64)
-        elif rule.by_row:
-            held = drawn
+            held = (self.timestamps[batch_number] >= rule.held_from).astype(np.float64)
+            if seen.latest:
+                return held * (self.timestamps[batch_number] > seen.latest[1])
         else:
-            held = np.where(
-                np.isin(hashes, self.frequent_examples), drawn, positions < int(rule.held_share * POSITIONS)
-            )
+            is_drawn = rule.by_row or np.isin(hashes, self._frequent_examples)
+            held = np.where(is_drawn, drawn, positions < int(rule.held_share * POSITIONS))
         if rule.avoids_seen:
-            is_unsure = (positions >= self.seen.complete_below) & (self.learned_share >= learned.OVERLAP)
-            held[is_unsure | np.isin(positions, self.seen.positions)] = 0
+            is_unsure = (positions >= seen.complete_below) & (self.learned_share >= learned.OVERLAP)
+            held[is_unsure | np.isin(positions, seen.positions)] = 0
         return held
 
     @functools.cached_property
-    def frequent_examples(self) -> np.ndarray:
+    def _frequent_examples(self) -> np.ndarray:
         return self.duplicates.frequent_examples(self.rule.count_unit)
 
-    @property
-    def _learned_until(self) -> float | None:
-        latest = self.seen.latest
-        return latest[1] if latest and self.timestamps and latest[0] == self.timestamps.name else None
-
-    def _labels_of(self, batch: Batch) -> np.ndarray:
-        return batch.table[self.schema.labels[0]].to_numpy()
-
-    def _parts(self, decisions: Iterator[tuple[Batch, np.ndarray, np.ndarray]]) -> Iterator[Batch]:
-        """From each batch, the share of each row to take, and whether it survives sampling."""
-        for batch, shares, is_kept in decisions:
+    def _side(self, is_held_out: bool, is_down_sampled: bool) -> Iterator[Batch]:
+        for batch, held, is_kept, _ in self.decisions():
+            shares = held if is_held_out else 1 - held
+            table = batch.table.replace_schema_metadata(HELD_OUT if is_held_out else None)
             if self.rule.count_unit is not None:
-                table, name = batch.table, self.schema.weight
-                weights = pa.array((table[name].to_numpy() * shares).astype(np.float32))
-                batch = replace(batch, table=table.set_column(table.column_names.index(name), name, weights))
-            if len(part := batch.filter((shares > 0) & is_kept)):
+                weights = pa.array((table[self.schema.weight].to_numpy() * shares).astype(np.float32))
+                table = table.set_column(table.column_names.index(self.schema.weight), self.schema.weight, weights)
+            if len(part := replace(batch, table=table).filter((shares > 0) & (is_kept | (not is_down_sampled)))):
                 yield part
