@@ -9,11 +9,9 @@ import json
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 import fmfm_keras as fk
-from fmfm_keras.scoring.measures import auc
 
 
 def train_on_synthetic_log(rows: int):
@@ -21,7 +19,7 @@ def train_on_synthetic_log(rows: int):
         fk.synthetic_log(rows).write_csv(Path(folder, "clicks.csv"))
         model = fk.train(Path(folder, "clicks.csv"), label="click")
     test = fk.synthetic_log(50_000, seed=1)
-    truth = auc(test.table["click"].to_numpy(), test.probabilities, np.ones(50_000))
+    truth = float(fk.metrics.AUC()(test.table["click"].to_numpy(), test.probabilities))
     print(f"Test AUC {fk.evaluate(model, test.table)['auc']:.4f}; the true probabilities have {truth:.4f}")
     return model, test.table
 

@@ -12,7 +12,7 @@ from fmfm_keras.core.layout import Features, FieldLayout
 from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.embedding.lookup import Embeddings
-from fmfm_keras.features import FieldEncoder, encoder_of
+from fmfm_keras.features import encoder_of
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.structure import Structure, structures_of
 from fmfm_keras.runtime import require_tensorflow_backend, tf
@@ -57,47 +57,56 @@ def explain(model: keras.Model, source: Source, *, per_row: bool = True) -> Expl
         An `Explanation`. For several labels, a dict with one for each.
     """
     require_tensorflow_backend("fk.explain", "save the model and explain it in a process that has")
-    found = {
-        label: explained(encoder_of(model), parts, source, per_row) for label, parts in exact_structures(model).items()
-    }
-    return found if len(found) > 1 else found.popitem()[1]
-
-
-def exact_structures(model: keras.Model) -> dict[str, Structure]:
     if (structures := structures_of(model)) is None:
         raise ValueError(
             f'The logit of "{model.name}" is no sum over fields and pairs, so it has no exact split. explain takes '
             "lr, poly2, fm, ffm, fwfm, fvfm, and fmfm without activation or order=3. fk.importance takes any model."
         )
-    return structures
-
-
-def explained(encoder: FieldEncoder, structure: Structure, source: Source, per_row: bool) -> Explanation:
-    names = encoder.layout.names
-    pair_layer = structure.pairs or structure.crosses
-    numbers = [(f, g) for f, g in pair_layer.field_pairs] if pair_layer else []
-    bias, split = _splitter(structure, encoder.layout)
-    offset, unit = structure.head.units
-    pairs = [(names[f], names[g]) for f, g in numbers]
-    split = tf.function(split, autograph=False).get_concrete_function(feature_spec(encoder.layout))
-    kept, sizes, rows = [np.zeros((len(names) + len(pairs), 0), np.float32)], np.zeros(len(names) + len(pairs)), 0
-    tables = encoded_tables(encoder, not_empty(encoder.read(source, labelled=False), source))
-    for table in encoded.rebatch(tables, rows_at_once(len(sizes))):
-        shares = unit * split(encoded.as_tensors(encoded.features_of(table, encoder.layout))).numpy()
-        sizes, rows = sizes + np.abs(shares).sum(axis=1, dtype=np.float64), rows + len(table)
+    encoder = encoder_of(model)
+    explainers = {label: _Explainer(structure, encoder.layout, per_row) for label, structure in structures.items()}
+    shares_per_row = sum(explainer.shares_per_row for explainer in explainers.values())
+    tables, rows = encoded_tables(encoder, not_empty(encoder.read(source, labelled=False), source)), 0
+    for table in encoded.rebatch(tables, rows_at_once(shares_per_row)):
+        rows += len(table)
         if per_row:
-            limits.require_memory(2 * 4 * rows * len(sizes), "A share for every row", "Pass per_row=False.")
-            kept.append(shares)
-    columns, sizes, count = list(np.concatenate(kept, axis=1)), sizes / rows, len(names)
-    firsts, seconds = (pa.array([pair[i] for pair in pairs], pa.string()) for i in (0, 1))
-    largest_first = [("importance", "descending")]
-    return Explanation(
-        offset + unit * bias,
-        pa.table(columns[:count], names),
-        pa.table(columns[count:], [f"{f} × {g}" for f, g in pairs]),
-        pa.table({"field": names, "importance": sizes[:count]}).sort_by(largest_first),
-        pa.table({"first": firsts, "second": seconds, "importance": sizes[count:]}).sort_by(largest_first),
-    )
+            limits.require_memory(2 * 4 * rows * shares_per_row, "A share for every row", "Pass per_row=False.")
+        features = encoded.as_tensors(encoded.features_of(table, encoder.layout))
+        for explainer in explainers.values():
+            explainer.add(features)
+    found = {label: explainer.explanation(rows) for label, explainer in explainers.items()}
+    return found if len(found) > 1 else found.popitem()[1]
+
+
+class _Explainer:
+    """Collects the shares of one label's logit."""
+
+    def __init__(self, structure: Structure, layout: FieldLayout, per_row: bool) -> None:
+        self._names, self._per_row = layout.names, per_row
+        pair_layer = structure.pairs or structure.crosses
+        self._pairs = [(self._names[f], self._names[g]) for f, g in pair_layer.field_pairs] if pair_layer else []
+        self.shares_per_row = len(self._names) + len(self._pairs)
+        self._offset, self._unit = structure.head.units
+        self._bias, split = _splitter(structure, layout)
+        self._split = tf.function(split, autograph=False).get_concrete_function(feature_spec(layout))
+        self._kept, self._sizes = [np.zeros((self.shares_per_row, 0), np.float32)], np.zeros(self.shares_per_row)
+
+    def add(self, features: Features) -> None:
+        shares = self._unit * self._split(features).numpy()  # (fields + pairs, batch)
+        self._sizes += np.abs(shares).sum(axis=1, dtype=np.float64)
+        if self._per_row:
+            self._kept.append(shares)
+
+    def explanation(self, rows: int) -> Explanation:
+        columns, sizes, count = list(np.concatenate(self._kept, axis=1)), self._sizes / rows, len(self._names)
+        firsts, seconds = (pa.array([pair[i] for pair in self._pairs], pa.string()) for i in (0, 1))
+        largest_first = [("importance", "descending")]
+        return Explanation(
+            self._offset + self._unit * self._bias,
+            pa.table(columns[:count], self._names),
+            pa.table(columns[count:], [f"{f} × {g}" for f, g in self._pairs]),
+            pa.table({"field": self._names, "importance": sizes[:count]}).sort_by(largest_first),
+            pa.table({"first": firsts, "second": seconds, "importance": sizes[count:]}).sort_by(largest_first),
+        )
 
 
 def _splitter(structure: Structure, layout: FieldLayout) -> tuple[float, Splitter]:

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data.pipeline import check_positive
-from fmfm_keras.scoring.comparing import Comparison
-from fmfm_keras.scoring.evaluating import labelled_predictor, read_labelled, score_batches
+from fmfm_keras.scoring.evaluating import labelled_predictor, score_source
 from fmfm_keras.scoring.exports import lacks_schema
-from fmfm_keras.scoring.predictors import AnyModel
-from fmfm_keras.sources import Batch, Source
+from fmfm_keras.scoring.intervals import difference
+from fmfm_keras.scoring.predictors import AnyModel, all_predictions
+from fmfm_keras.sources import Batch, Source, Stored, not_empty
 from fmfm_keras.sources.sampling import RowSample
 
 
@@ -46,26 +46,25 @@ def importance(
     if label not in (*schema.labels, *schema.joints):
         raise ValueError(f"label takes one of {[*schema.labels, *schema.joints]}, got {label!r}.")
     sample = RowSample(max_rows)
-    for batch in read_labelled(predictor, source):
+    for batch in not_empty(schema.read(source, conventions=predictor.conventions), source):
         sample.add(batch)
     table, random = sample.table(), np.random.default_rng(seed)
-    intact = score_batches(predictor, [Batch(table, str, clean=True)], source)[0].with_joints()
-    results = []
+    scored, _ = score_source(predictor, Stored([Batch(table, str, clean=True)], source))
+    scored.is_counted = False  # all examples of a counted row get the same value, so the row is the interval's unit
+    intact, results = scored.with_joints().estimates(label, sampled_rate), []
+    measure = "log_loss" if scored.is_probability(label) else "rmse"
     for field in (field for field in schema.fields if field.columns):
-        order = _shuffled_rows(intact.row_weights(sampled_rate), random)
+        order = _shuffled_rows(scored.row_weights(sampled_rate), random)
         columns = {
             name: table[name].take(order) if name in field.columns else table[name] for name in table.column_names
         }
-        shuffled, _ = score_batches(predictor, [Batch(pa.record_batch(columns), str, clean=True)], source, warns=False)
-        # All examples of a counted row get the same value, so the row is the unit of the interval.
-        shuffled = replace(shuffled.with_joints(), is_counted=False)
-        changes = Comparison(shuffled, intact, [label], sampled_rate).differences_of(label)
-        loss = changes.get("log_loss") or changes["rmse"]
-        results.append(
-            {"field": field.name, "importance": loss["difference"], "low": loss["low"], "high": loss["high"]}
-        )
-        if "auc" in changes:
-            results[-1]["auc_drop"] = -changes["auc"]["difference"]
+        predictions = all_predictions(predictor, [Batch(pa.record_batch(columns), str, clean=True)], warns=False)
+        shuffled = replace(scored, predictions=predictions).with_joints().estimates(label, sampled_rate)
+        loss = difference(shuffled[measure], intact[measure])
+        result = {"field": field.name, "importance": loss["difference"], "low": loss["low"], "high": loss["high"]}
+        if "auc" in intact:
+            result["auc_drop"] = intact["auc"].value - shuffled["auc"].value
+        results.append(result)
     return pa.Table.from_pylist(results).sort_by([("importance", "descending")])
 
 

@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.analysis.explaining import exact_structures, explained
+from fmfm_keras.analysis.explaining import Explanation, explain
 from fmfm_keras.analysis.information import pair_information
 from fmfm_keras.data.store import RowStore
 from fmfm_keras.features import encoder_of
 from fmfm_keras.models.cost import cost
-from fmfm_keras.scoring.evaluating import labelled_predictor, read_labelled, score_batches
+from fmfm_keras.scoring.evaluating import labelled_predictor, score_source
 from fmfm_keras.scoring.predictors import AnyModel
 from fmfm_keras.sources import Source, Stored
 
@@ -55,8 +55,7 @@ def learning_curves(model: keras.Model) -> Figure:
 
 def calibration(model: AnyModel, source: Source, bins: int = 20, *, sampled_rate: float = 1.0) -> Figure:
     """The observed against the predicted mean, in bins of equal size. `sampled_rate` is as in `evaluate`."""
-    predictor = labelled_predictor(model, None, sampled_rate)
-    scored, _ = score_batches(predictor, read_labelled(predictor, source), source)
+    scored, _ = score_source(labelled_predictor(model, None, sampled_rate), source)
     figure, panels = _figure(4.5, 4.5, len(scored.labels))
     for axes, name in zip(panels, scored.labels):
         labels, predicted, weights = scored.known(name, sampled_rate)
@@ -78,8 +77,9 @@ def pair_heatmaps(model: keras.Model, source: Source) -> Figure:
     encoder = encoder_of(model)
     names, rows = encoder.layout.names, Stored(encoder.read(source), source)
     strength = np.zeros((len(names), len(names)))
-    structure = exact_structures(model)[encoder.schema.labels[0]]
-    for pair in explained(encoder, structure, rows, per_row=False).pair_importance.to_pylist():
+    found = explain(model, rows, per_row=False)
+    explanation = found if isinstance(found, Explanation) else found[encoder.schema.labels[0]]
+    for pair in explanation.pair_importance.to_pylist():
         f, g = names.index(pair["first"]), names.index(pair["second"])
         strength[f, g] = strength[g, f] = pair["importance"]
     dims = list(cost(model).embedding_dims.values()) or [1] * len(names)

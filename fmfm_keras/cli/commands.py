@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import fmfm_keras as fk
+from fmfm_keras.cli.base import Command
 from fmfm_keras.cli.config import Config
-from fmfm_keras.cli.running import Command
 from fmfm_keras.cli.values import KeyAndValue, has_type, literal, name_of_type
 from fmfm_keras.storing import check_writable
 

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from fmfm_keras import defaults
+from fmfm_keras.features.kinds.base import Learner
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.workers import WorkerGroup
 
@@ -12,17 +14,21 @@ _MOST_VALUES = 1 << 15
 _MISSING, FIRST_BUCKET = 1, 2
 
 
-class Histogram:
+class BucketLearner(Learner):
     """Exact counts of a column's values, which are rounded up more coarsely as they become too many."""
 
-    def __init__(self, encoding: str, buckets: int, min_count: int) -> None:
+    can_pool = True
+
+    def __init__(self, name: str, encoding: str, buckets: int, min_count: int, earlier: Vocabulary | None) -> None:
+        self._name, self._earlier = name, earlier
         self.encoding, self.buckets, self.min_count = encoding, buckets, min_count
         self._ranks = np.zeros(0, np.int64)  # floats as integers of the same order
         self._counts: np.ndarray = np.zeros(0)
         self._dropped_bits = 0
         self._missing = 0.0
 
-    def add(self, values: np.ndarray, weights: np.ndarray) -> None:
+    def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
+        values, weights = table[self._name].to_numpy(), np.ones(len(table)) if weights is None else weights
         missing = np.isnan(values)
         self._missing += weights[missing].sum(dtype=np.float64)
         used = ~missing & (weights > 0)
@@ -35,11 +41,8 @@ class Histogram:
         self._keep(ranks, counts)
 
     def pool(self, workers: WorkerGroup) -> None:
-        """Take in the counts of the other workers."""
-        self._missing, self._dropped_bits = (
-            sum(workers.values(float(self._missing))),
-            max(workers.values(self._dropped_bits)),
-        )
+        self._missing = sum(workers.values(float(self._missing)))
+        self._dropped_bits = max(workers.values(self._dropped_bits))
         self._keep(workers.joined(self._ranks), workers.joined(self._counts.astype(np.float64)))
 
     def _keep(self, ranks: np.ndarray, counts: np.ndarray) -> None:
@@ -50,15 +53,15 @@ class Histogram:
             self._dropped_bits += 1
         self._counts = np.bincount(inverse, counts, len(self._ranks))
 
-    def vocabulary(self, earlier: Vocabulary | None) -> Vocabulary:
-        """The buckets with this column's counts. Those of an `earlier` vocabulary stay, if its values had varied."""
+    def vocabularies(self) -> dict[str, Vocabulary]:
+        """The buckets with this column's counts. Those of an earlier vocabulary stay, if its values had varied."""
         sizes = np.minimum(np.abs(self._ranks), 0x7F7FFFFF).astype(np.int32).view(np.float32)
         values = np.where(self._ranks < 0, -sizes, sizes)
-        buckets = self._buckets(values) if earlier is None else self._extended(earlier, values)
+        buckets = self._buckets(values) if self._earlier is None else self._extended(self._earlier, values)
         ids = np.array(buckets.intervals)[np.searchsorted(np.array(buckets.edges, np.float32), values)]
         counts = np.bincount(ids, self._counts, len(buckets)).astype(np.float64)
         counts[buckets.missing] += self._missing
-        return replace(buckets, counts=counts, usual_range=self._usual_range(values))
+        return {self._name: replace(buckets, counts=counts, usual_range=self._usual_range(values))}
 
     def _extended(self, earlier: Vocabulary, values: np.ndarray) -> Vocabulary:
         if self._has_varied(earlier):

@@ -1,11 +1,16 @@
 """Warns of columns whose values are clearly not those that the model was trained on."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow.compute as pc
 
 from fmfm_keras.errors import UnknownValuesWarning, warn
 from fmfm_keras.features.encoder import FieldEncoder
 from fmfm_keras.features.kinds import Field
-from fmfm_keras.features.kinds.drift import FEWEST_VALUES
+from fmfm_keras.features.kinds.drift import COMPARED_TOKENS, FEWEST_VALUES
+from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.sampling import RowSample
 
@@ -39,3 +44,29 @@ def warn_of_drift(encoder: FieldEncoder, batches: Iterable[Batch], fields: Seque
     for _ in watch.passing(batches):
         pass
     watch.warn()
+
+
+def drift_reference(encoder: FieldEncoder) -> FieldEncoder:
+    """The encoder with only the first tokens of each field. They show how it is written, and keep an export small.
+
+    A list keeps all, since its check goes by the share of its items that are known.
+    """
+    of_lists = {encoder.schema.vocabulary_names[spec.name] for spec in encoder.layout.lists}
+    vocabularies = {name: own if name in of_lists else _shortened(own) for name, own in encoder.vocabularies.items()}
+    return FieldEncoder(encoder.schema, vocabularies, encoder.totals, encoder.conventions)
+
+
+def _shortened(vocabulary: Vocabulary) -> Vocabulary:
+    """The shares of the unknown and the missing values stay as they were."""
+    vocabulary = dataclasses.replace(vocabulary, count_table=None)
+    if vocabulary.tokens is None or len(vocabulary.tokens) <= COMPARED_TOKENS:
+        return vocabulary
+    is_missing = np.asarray(pc.equal(vocabulary.tokens, ""), bool)
+    is_kept = is_missing | (np.arange(len(is_missing)) < COMPARED_TOKENS)
+    counts = vocabulary.counts[1:].copy()
+    counts[np.argmin(is_missing)] += counts[~is_kept].sum()  # the first real token stands in for those left out
+    return dataclasses.replace(
+        vocabulary,
+        counts=np.concatenate([vocabulary.counts[:1], counts[is_kept]]),
+        tokens=vocabulary.tokens.filter(is_kept),
+    )

@@ -1,5 +1,6 @@
 """`Schema`: the fields, the label and the row weights of a data set."""
 
+import functools
 import json
 import math
 import os
@@ -172,7 +173,7 @@ class Schema:
         """The raw type of each of those: "float32" or "string"."""
         return {column: field.raw_type for field in self.fields for column in field.columns}
 
-    @property
+    @functools.cached_property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of one row's raw value in each of those: `(size,)` for a vector, and else none."""
         return {

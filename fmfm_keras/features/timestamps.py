@@ -10,7 +10,7 @@ from fmfm_keras.sources.values.text import matching
 from fmfm_keras.sources.values.timestamps import ISO, timestamps
 
 
-def moments_of(column: Column, form: str | None) -> np.ndarray:
+def times_of(column: Column, form: str | None) -> np.ndarray:
     """As numbers, with NaN for missing. `form` is the format of timestamps that are not ISO 8601."""
     text = cells.as_text(column)
     values = pc.if_else(numbers.is_missing(text.dictionary), None, text.dictionary)

@@ -8,12 +8,12 @@ import numpy as np
 from fmfm_keras import sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.scoring import intervals
-from fmfm_keras.scoring.evaluating import Segments, check_one_column, labelled_predictor, read_labelled, score_batches
+from fmfm_keras.scoring.evaluating import check_one_column, labelled_predictor, score_source
 from fmfm_keras.scoring.exports import lacks_schema
 from fmfm_keras.scoring.measures import NO_GROUP
 from fmfm_keras.scoring.predicting import unwrapped
-from fmfm_keras.scoring.predictors import AnyModel, Predictor, with_predictions
-from fmfm_keras.scoring.scored import Predictions, Scored, concatenated
+from fmfm_keras.scoring.predictors import AnyModel, Predictor, all_predictions
+from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.sources import Source, Stored
 
 type Differences = dict[str, dict[str, dict[str, float]]]
@@ -70,7 +70,6 @@ class Comparison:
     old: Scored
     labels: list[str]
     sampled_rate: float
-    groups: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -84,17 +83,20 @@ class Comparison:
     ) -> tuple[Comparison, dict[str, np.ndarray]]:
         """Also gives the rows of each segment of `by`. Without `old`, the new model stands on both sides."""
         shared = _shared_labels(new, old)
-        rows, segments = _rows_for_both(new, old, source, [name for name in (group, by) if name]), Segments(by)
-        scored, groups = score_batches(new, segments.passing(read_labelled(new, rows, [group, by])), source, group)
+        rows = _rows_for_both(new, old, source, [name for name in (group, by) if name])
+        scored, segments = score_source(new, rows, group, by)
+        groups = scored.groups
         if groups is not None and (count := len(np.unique(groups[groups != NO_GROUP]))) < _FEWEST_GROUPS:
             raise DataError(
                 f'"{group}" has {count} values, and an interval needs at least {_FEWEST_GROUPS} groups. Name a finer '
                 "column, such as the user. For the measures of each segment, call fk.evaluate with by=."
             )
-        theirs = _predictions_of(old, rows) if old else scored.predictions
+        theirs = scored.predictions
+        if old:
+            theirs = all_predictions(old, old.schema.read(rows, labelled=False, conventions=old.conventions))
         other = replace(scored, predictions=scored.predictions | {name: theirs[name] for name in shared})
         labels = [*shared, *(name for name, chain in new.schema.joints.items() if set(chain) <= set(shared))]
-        return cls(scored.with_joints(), other.with_joints(), labels, sampled_rate, groups), segments.rows()
+        return cls(scored.with_joints(), other.with_joints(), labels, sampled_rate), segments
 
     def with_constant(self) -> Comparison:
         """In place of the old model, one that predicts each label's mean in these rows."""
@@ -105,21 +107,14 @@ class Comparison:
         return replace(self, old=replace(self.new, predictions=means), labels=list(means))
 
     def take(self, rows: np.ndarray) -> Comparison:
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(self, new=self.new.take(rows), old=self.old.take(rows), groups=groups)
+        return replace(self, new=self.new.take(rows), old=self.old.take(rows))
 
-    def differences(self) -> Differences:
-        return {name: self.differences_of(name) for name in self.labels}
-
-    def differences_of(self, name: str, confidence: float = intervals.CONFIDENCE) -> dict[str, dict[str, float]]:
-        """For each measure of one label."""
-        groups = None if self.groups is None else self.groups[self.new.rows_with(name)]
-        is_probability, counts = self.new.is_probability(name), self.new.counts(name)
-        ours, theirs = (
-            intervals.estimates(*each.known(name, self.sampled_rate), is_probability, groups, counts)
-            for each in (self.new, self.old)
-        )
-        return {measure: intervals.difference(ours[measure], theirs[measure], confidence) for measure in ours}
+    def differences(self, confidence: float = intervals.CONFIDENCE) -> Differences:
+        found = {}
+        for name in self.labels:
+            new, old = self.new.estimates(name, self.sampled_rate), self.old.estimates(name, self.sampled_rate)
+            found[name] = {measure: intervals.difference(new[measure], old[measure], confidence) for measure in new}
+        return found
 
 
 def _rows_for_both(new: Predictor, old: Predictor | None, source: Source, extra: list[str]) -> Stored:
@@ -142,9 +137,3 @@ def _shared_labels(new: Predictor, old: Predictor | None) -> list[str]:
             "Call fk.evaluate on each instead."
         )
     return shared
-
-
-def _predictions_of(predictor: Predictor, rows: Stored) -> Predictions:
-    batches = predictor.schema.read(rows, labelled=False, conventions=predictor.conventions)
-    pieces = with_predictions(predictor, ((batch, None) for batch in batches))
-    return concatenated([predictions for _, predictions in pieces], predictor.schema.labels)

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from fmfm_keras.features import Categorical, Field, Numeric, Schema
+from fmfm_keras.features import Categorical, Field, FieldEncoder, Numeric, Schema
+from fmfm_keras.features.drift import DriftWatch
 from fmfm_keras.features.encoder_files import conventions_from
 from fmfm_keras.features.labels import Labels
 from fmfm_keras.runtime import tf
-from fmfm_keras.scoring.drift import drift_watch_of
 from fmfm_keras.scoring.scored import BATCH_SIZE, Predictions
 from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.prefetch import prefetch
 from fmfm_keras.sources.tensors import raw_tensor
 
 INPUTS_FILE, SCHEMA_FILE = "assets.extra/inputs.json", "assets.extra/schema.json"
+DRIFT_FOLDER = "assets.extra/drift"  # which an export of version 0.3.0 or earlier lacks
 
 UNNAMED_LABEL = "(the label)"
 
@@ -38,13 +39,13 @@ def lacks_schema(model: object) -> bool:
 class ExportPredictor:
     """Calls the signature `serving_default`. `predictor_of` describes `like`."""
 
-    def __init__(self, folder: Path, like: Schema | Labels | None) -> None:
+    def __init__(self, folder: Path, like: Schema | Labels | None = None) -> None:
         if not (folder / INPUTS_FILE).exists():
             raise ValueError(f"{folder} has no {INPUTS_FILE}, so fk.export did not write it. Copy the whole folder.")
-        self._folder = folder
+        self.folder = folder
         self._inputs = json.loads((folder / INPUTS_FILE).read_bytes())
-        self._loaded = tf.saved_model.load(str(folder))  # it owns the variables
-        self._signature = self._loaded.signatures["serving_default"]
+        self.saved_model = tf.saved_model.load(str(folder))  # it owns the variables
+        self._signature = self.saved_model.signatures["serving_default"]
         if (folder / SCHEMA_FILE).exists():
             stored = json.loads((folder / SCHEMA_FILE).read_bytes())
             self.schema, self.conventions = Schema.from_dict(stored["schema"]), conventions_from(stored["conventions"])
@@ -53,7 +54,8 @@ class ExportPredictor:
             self.conventions = Conventions(version=1)
 
     def predicted(self, batches: Iterable[Batch], batch_size: int | None, warns: bool) -> Iterator[Predictions]:
-        size, watch = batch_size or BATCH_SIZE, drift_watch_of(self._folder) if warns else None
+        size, reference = batch_size or BATCH_SIZE, self.folder / DRIFT_FOLDER
+        watch = DriftWatch(FieldEncoder.load(reference)) if warns and reference.exists() else None
         for batch in prefetch(watch.passing(batches) if watch else iter(batches)):
             inputs = {own["input"]: raw_tensor(batch.table[column]) for column, own in self._inputs.items()}
             for start in range(0, len(batch), size):

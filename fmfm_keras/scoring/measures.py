@@ -60,10 +60,6 @@ def log_losses(labels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return -labels * np.log(clipped) - (1 - labels) * np.log1p(-clipped)
 
 
-def log_loss(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.average(log_losses(labels, probabilities), weights=weights))
-
-
 def constant_log_loss(labels: np.ndarray, weights: np.ndarray) -> float:
     """Of a model that predicts the click rate for every example."""
     rate = float(np.average(labels, weights=weights))
@@ -77,7 +73,8 @@ def of_probabilities(
     if not weights.any():
         return dict.fromkeys(("auc", "log_loss", "normalized_entropy", "calibration"), math.nan)
     weights = weights.astype(np.float64)
-    rate, loss = float(np.average(labels, weights=weights)), log_loss(labels, probabilities, weights)
+    rate = float(np.average(labels, weights=weights))
+    loss = float(np.average(log_losses(labels, probabilities), weights=weights))
     return {
         "auc": auc(labels, with_close_ones_tied(probabilities) if ties_close_ones else probabilities, weights),
         "log_loss": loss,

@@ -1,6 +1,7 @@
 """`predict`: a model's predictions, as arrays, as a table or in a file."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import pyarrow as pa
 from fmfm_keras import sources
 from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import Schema
-from fmfm_keras.scoring.predictors import AnyModel, Predictor, predictor_of, with_predictions
-from fmfm_keras.scoring.scored import Predictions, concatenated
+from fmfm_keras.scoring.predictors import AnyModel, Predictor, all_predictions, predictor_of
+from fmfm_keras.scoring.scored import Predictions
 from fmfm_keras.scoring.writing import as_written, checked_target, write_tables
 from fmfm_keras.sources import Batch, Source
 from fmfm_keras.sources.values.cells import Column
@@ -49,19 +50,33 @@ def predict(
     schema, kept = predictor.schema, list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
     if clashes := [name for name in kept if name in schema.output_names]:
         raise ValueError(f'"{clashes[0]}" is the name of a column of predictions, so it cannot be kept. Leave it out.')
-    scored = with_predictions(predictor, _with_kept_columns(predictor, source, kept), batch_size)
     if keep is None and target is None:
-        predictions = concatenated([own for _, own in scored], schema.labels)
-        return unwrapped(schema, schema.with_joints(predictions))
+        batches = schema.read(source, labelled=False, conventions=predictor.conventions)
+        return unwrapped(schema, schema.with_joints(all_predictions(predictor, batches, batch_size)))
+    scored = with_predictions(predictor, source, kept, batch_size)
     types = pa.schema(dict.fromkeys(kept, pa.string()) | dict.fromkeys(schema.output_names, pa.float32()))
     tables = (pa.record_batch([*columns, *schema.with_joints(own).values()], schema=types) for columns, own in scored)
     return pa.Table.from_batches(tables, types) if target is None else write_tables(tables, types, target)
 
 
-def _with_kept_columns(
-    predictor: Predictor, source: Source, kept: Sequence[str]
-) -> Iterator[tuple[Batch, list[pa.Array]]]:
-    """They are taken before the schema reads them, since a kept column may be a field too."""
-    request = predictor.schema.request(labelled=False).with_more(kept, predictor.conventions)
-    for batch in sources.read(source, request):
-        yield predictor.schema.cleaned(batch, False, {}), [as_written(Column.of(batch, name)) for name in kept]
+def with_predictions(
+    predictor: Predictor, source: Source, kept: Sequence[str], batch_size: int | None
+) -> Iterator[tuple[list[pa.Array], Predictions]]:
+    """For each batch of the source, its `kept` columns and the predictions for its rows."""
+    schema = predictor.schema
+    waiting: deque[tuple[int, list[pa.Array]]] = deque()  # the batches that are read, and not yet predicted
+
+    def batches() -> Iterator[Batch]:
+        for batch in sources.read(source, schema.request(labelled=False).with_more(kept, predictor.conventions)):
+            waiting.append((len(batch), [as_written(Column.of(batch, name)) for name in kept]))
+            yield schema.cleaned(batch, False, {})
+
+    pieces, rows = [], 0
+    for predictions in predictor.predicted(batches(), batch_size, warns=True):
+        pieces.append(np.stack(list(predictions.values())))  # (labels, rows)
+        rows += pieces[-1].shape[1]
+        while waiting and waiting[0][0] <= rows:
+            count, columns = waiting.popleft()
+            of_batch, rest = np.split(np.concatenate(pieces, axis=1), [count], axis=1)
+            pieces, rows = [rest], rows - count
+            yield columns, dict(zip(predictions, of_batch))

@@ -1,13 +1,11 @@
 """`Predictor`: a Keras model, its file or an export, behind one interface."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 import keras
-import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.data import encoded
@@ -17,7 +15,7 @@ from fmfm_keras.features.labels import Labels
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import refuse_forked_process
 from fmfm_keras.scoring.exports import ExportPredictor, version_folder
-from fmfm_keras.scoring.scored import Predictions, predicted_batches
+from fmfm_keras.scoring.scored import Predictions, concatenated, predicted_batches
 from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.prefetch import prefetch
 
@@ -62,24 +60,7 @@ def predictor_of(model: AnyModel, like: Schema | Labels | None = None) -> Predic
     return ModelPredictor(load_model(model))
 
 
-def with_predictions[Note](
-    predictor: Predictor, noted: Iterable[tuple[Batch, Note]], batch_size: int | None = None, warns: bool = True
-) -> Iterator[tuple[Note, Predictions]]:
-    """For each batch, what the caller has noted of it, and the predictions for its rows."""
-    waiting: deque[tuple[int, Note]] = deque()
-
-    def batches() -> Iterator[Batch]:
-        for batch, note in noted:
-            waiting.append((len(batch), note))
-            yield batch
-
-    pieces: list[np.ndarray] = []
-    rows = 0
-    for predictions in predictor.predicted(batches(), batch_size, warns):
-        pieces.append(np.stack(list(predictions.values())))  # (labels, rows)
-        rows += pieces[-1].shape[1]
-        while waiting and waiting[0][0] <= rows:
-            count, note = waiting.popleft()
-            own, rest = np.split(np.concatenate(pieces, axis=1), [count], axis=1)
-            pieces, rows = [rest], rows - count
-            yield note, dict(zip(predictions, own))
+def all_predictions(
+    predictor: Predictor, batches: Iterable[Batch], batch_size: int | None = None, warns: bool = True
+) -> Predictions:
+    return concatenated(list(predictor.predicted(batches, batch_size, warns)), predictor.schema.labels)

@@ -1,7 +1,7 @@
 """Runs a model over encoded rows."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import keras
@@ -12,6 +12,7 @@ from fmfm_keras.data import encoded
 from fmfm_keras.data.targets import sampling_weights
 from fmfm_keras.features import Label, Schema, encoder_of
 from fmfm_keras.models.wiring import check_wiring, numbers_per_example, require_probabilities
+from fmfm_keras.scoring import intervals
 from fmfm_keras.scoring.scorers import plain_scorer, scorer_on_kernels
 from fmfm_keras.workers import WorkerGroup
 
@@ -74,10 +75,11 @@ def check_sampled_label(labels: Sequence[Label], kept_rate: float) -> None:
 
 @dataclass
 class Scored:
-    """The predictions for some examples, with their labels and weights where they had them. NaN is a missing label.
+    """The predictions for some examples, with their labels and weights. NaN is a missing label.
 
     Attributes:
         is_counted: Whether each weight is the number of examples that its row stands for.
+        groups: A number for each row's group, such as its user, if a column of groups was named.
     """
 
     schema: Schema
@@ -85,38 +87,32 @@ class Scored:
     labels: dict[str, np.ndarray]
     weights: np.ndarray
     is_counted: bool = False
+    groups: np.ndarray | None = None
 
     @classmethod
-    def of(
-        cls,
-        model: keras.Model,
-        tables: Iterable[pa.RecordBatch],
-        batch_size: int | None = None,
-        on_kernels: bool = False,
-    ) -> Scored:
-        """For encoded rows. The arguments are those of `predicted_batches`."""
+    def of(cls, model: keras.Model, tables: Iterable[pa.RecordBatch], on_kernels: bool = False) -> Scored:
+        """For encoded rows with labels. The arguments are those of `predicted_batches`."""
         schema = encoder_of(model).schema
-        outputs, labels, weights = [], [], []
-        for table, predictions in predicted_batches(model, tables, batch_size, on_kernels):
+        outputs, labels, weights = [], [], [np.zeros(0, np.float32)]
+        for table, predictions in predicted_batches(model, tables, on_kernels=on_kernels):
             outputs.append(predictions)
-            if encoded.label_key(0) in table.column_names:  # copies, so that the table can be freed
-                labels.append({name: values.copy() for name, values in encoded.labels_of(table, schema).items()})
-                weights.append(encoded.weights_of(table).copy())
-        all_weights = np.concatenate(weights or [np.zeros(0, np.float32)])
-        return cls(schema, concatenated(outputs, schema.labels), concatenated(labels, schema.labels), all_weights)
+            labels.append({name: values.copy() for name, values in encoded.labels_of(table, schema).items()})
+            weights.append(encoded.weights_of(table).copy())  # copies, so that the table can be freed
+        names = schema.labels
+        return cls(schema, concatenated(outputs, names), concatenated(labels, names), np.concatenate(weights))
 
     def pooled(self, workers: WorkerGroup) -> Scored:
         """With the examples of the other workers."""
-        predictions, labels = (
-            {name: workers.joined(own) for name, own in part.items()} for part in (self.predictions, self.labels)
-        )
-        return Scored(self.schema, predictions, labels, workers.joined(self.weights))
+        return self._map_columns(workers.joined)
 
     def take(self, rows: np.ndarray) -> Scored:
-        predictions, labels = (
-            {name: own[rows] for name, own in part.items()} for part in (self.predictions, self.labels)
-        )
-        return replace(self, predictions=predictions, labels=labels, weights=self.weights[rows])
+        return self._map_columns(lambda column: column[rows])
+
+    def _map_columns(self, change: Callable[[np.ndarray], np.ndarray]) -> Scored:
+        predictions = {name: change(column) for name, column in self.predictions.items()}
+        labels = {name: change(column) for name, column in self.labels.items()}
+        groups = None if self.groups is None else change(self.groups)
+        return replace(self, predictions=predictions, labels=labels, weights=change(self.weights), groups=groups)
 
     def with_joints(self) -> Scored:
         """With a further label for each joint probability. It is 0 wherever one of its labels is."""
@@ -156,6 +152,12 @@ class Scored:
     def counts(self, name: str) -> np.ndarray | None:
         """How many examples each row with this label stands for. None where each is one."""
         return self.weights[self.rows_with(name)].astype(np.float64) if self.is_counted else None
+
+    def estimates(self, name: str, sampled_rate: float) -> dict[str, intervals.Estimate]:
+        """The measures of one label, with what their intervals need."""
+        groups = None if self.groups is None else self.groups[self.rows_with(name)]
+        labels, predictions, weights = self.known(name, sampled_rate)
+        return intervals.estimates(labels, predictions, weights, self.is_probability(name), groups, self.counts(name))
 
     def examples_of_rarer_class(self, name: str) -> int:
         """For a label that is a number, all examples that have it."""

@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import keras
 import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.core.walk import walk
-from fmfm_keras.data import encoded
 from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.runtime import tf
-from fmfm_keras.scoring.scored import Scored
-from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, TEXT_TWINS, safe_names
+from fmfm_keras.scoring.predictors import ModelPredictor, all_predictions
+from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, TEXT_TWINS, Signature, safe_names
 from fmfm_keras.sources import Batch
 
 _REQUESTS, _CANDIDATES = 8, 16
@@ -25,7 +23,7 @@ _IN_HALF_PRECISION = (0.1, 0.02)
 
 
 @dataclass(frozen=True)
-class Trial:
+class SampleRequests:
     """Rows such as requests hold, and what the Keras model predicts for them.
 
     Attributes:
@@ -37,33 +35,39 @@ class Trial:
     expected: np.ndarray
 
     @classmethod
-    def of(cls, model: keras.Model, context: Sequence[str]) -> Trial:
+    def of(cls, model: keras.Model, context: Sequence[str]) -> SampleRequests:
         encoder = encoder_of(model)
         rows = _sample_rows(encoder, context)
         clean = [column.combine_chunks() for column in rows.columns]
         clean = [column.dictionary_encode() if column.type == pa.string() else column for column in clean]
-        batch = Batch(pa.record_batch(clean, rows.column_names), str, clean=True)
-        table = encoded.encode(encoder, batch, labelled=False)
+        table, parts = pa.record_batch(clean, rows.column_names), []
         # The first rows are scored alone, so that a score that depends on its batch differs from the export's.
-        parts = [Scored.of(model, [table[:_ALONE]], batch_size=1), Scored.of(model, [table[_ALONE:]])]
-        expected = np.concatenate(
-            [np.stack(list(encoder.schema.with_joints(part.predictions).values()), axis=1) for part in parts]
-        )
+        for part, batch_size in ((table[:_ALONE], 1), (table[_ALONE:], None)):
+            predictions = all_predictions(
+                ModelPredictor(model), [Batch(part, str, clean=True)], batch_size, warns=False
+            )
+            parts.append(np.stack(list(encoder.schema.with_joints(predictions).values()), axis=1))
+        expected = np.concatenate(parts)
         if not np.isfinite(expected).all():
             raise ValueError("The model scores NaN for rows with unknown or missing values, so it is not fit to serve.")
         return cls(rows, expected)
 
 
-def check_export(folder: Path, model: keras.Model, trial: Trial, context: Sequence[str], quantize: str | None) -> None:
+def check_export(
+    signatures: Mapping[str, Signature],
+    model: keras.Model,
+    requests: SampleRequests,
+    context: Sequence[str],
+    quantize: str | None,
+) -> None:
     most, mean = _BY_QUANTIZATION[quantize]
     if any(layer.compute_dtype in ("float16", "bfloat16") for layer in walk(model)):
         most, mean = max(most, _IN_HALF_PRECISION[0]), max(mean, _IN_HALF_PRECISION[1])
-    loaded = tf.saved_model.load(str(folder))
     encoder = encoder_of(model)
     units = [1 if label.is_probability else 4 * encoder.deviation_of(label.name) for label in encoder.schema.targets]
-    for name, scores in _served_scores(loaded.signatures, encoder, trial.rows, context).items():
-        rounding = 2 * np.spacing(np.abs(trial.expected))  # of a number whose mean is far larger than its deviation
-        gaps = (np.abs(scores - trial.expected) - rounding) / [*units, *[1] * len(encoder.schema.joints)]
+    for name, scores in _served_scores(signatures, encoder, requests.rows, context).items():
+        rounding = 2 * np.spacing(np.abs(requests.expected))  # of a number whose mean is far larger than its deviation
+        gaps = (np.abs(scores - requests.expected) - rounding) / [*units, *[1] * len(encoder.schema.joints)]
         if not (gaps.max() <= most and gaps.mean() <= mean):  # true of NaN too
             advice = (
                 f"Export it without quantize={quantize!r}."
@@ -92,10 +96,7 @@ def _sample_rows(encoder: FieldEncoder, context: Sequence[str]) -> pa.Table:
 
 
 def _served_scores(
-    signatures: Mapping[str, tf.types.experimental.ConcreteFunction],
-    encoder: FieldEncoder,
-    rows: pa.Table,
-    context: Sequence[str],
+    signatures: Mapping[str, Signature], encoder: FieldEncoder, rows: pa.Table, context: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """For each signature, `(rows, outputs)` predictions."""
     schema = encoder.schema

@@ -7,7 +7,6 @@ a float. So the records are decoded here, and a feature of any type is read as t
 from collections.abc import Sequence
 
 from fmfm_keras.features import FieldEncoder
-from fmfm_keras.features.kinds.encoded import Fault
 from fmfm_keras.runtime import tf
 from fmfm_keras.serving.text import numbers_in
 from fmfm_keras.tensor import Tensor
@@ -21,8 +20,11 @@ _LISTS = {
 _EXACT_INTEGERS = 2.0**24  # in a float32
 
 
-def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor], list[Fault]]:
-    """A `[batch]` tensor for each of the schema's input columns. An absent feature is a missing value."""
+def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor], list[Tensor]]:
+    """A `[batch]` tensor for each of the schema's input columns. An absent feature is a missing value.
+
+    Also gives `[batch]` booleans that mark the rows with a malformed value.
+    """
     schema, batch = encoder.schema, tf.size(records, tf.int64)
     names, count = schema.input_columns, len(schema.input_columns) * batch
     cells, features = _features(records, names)
@@ -40,9 +42,7 @@ def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor
     columns = dict(zip(names, tf.unstack(tf.reshape(text, (len(names), batch)))))
     fields = [field for field in schema.fields for _ in field.columns]
     takes_one = tf.constant([[field.item_separator is None and not field.vector_size] for field in fields])
-    faults = [
-        Fault(tf.reduce_any((counts(every_place) > 1) & takes_one, 0), "A column that takes one value got several.")
-    ]
+    faults = [tf.reduce_any((counts(every_place) > 1) & takes_one, 0)]
     for i, (name, field) in enumerate(zip(names, fields)):
         own = columns[name]
         if field.item_separator is not None:
@@ -50,11 +50,10 @@ def columns_of(records: Tensor, encoder: FieldEncoder) -> tuple[dict[str, Tensor
         elif field.vector_size:
             items = tf.strings.split(own, _JOINT).to_tensor("", shape=(None, field.vector_size))
             (columns[name], is_no_number), length = numbers_in(items), counts(every_place)[i]
-            is_faulty = tf.reduce_any(is_no_number, 1) | ((length != 0) & (length != field.vector_size))
-            faults.append(Fault(is_faulty, f"Column <{name}> takes {field.vector_size} numbers."))
+            faults.append(tf.reduce_any(is_no_number, 1) | ((length != 0) & (length != field.vector_size)))
         elif field.raw_type == "float32":
             columns[name], is_no_number = numbers_in(own)
-            faults.append(Fault(is_no_number, f"Column <{name}> takes a number."))
+            faults.append(is_no_number)
         elif (meant := field.from_example_integers(own, encoder.coder.lookups)) is not None:
             columns[name] = tf.where(counts(places["int64_list"])[i] > 0, meant, own)
     return columns, faults

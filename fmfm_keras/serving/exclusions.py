@@ -1,6 +1,6 @@
 """The pairs of a context and a candidate that `recommend` leaves out."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,19 +9,8 @@ from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
 from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.values.keys import keys_of_rows
 
-
-@dataclass(frozen=True)
-class ExcludedPairs:
-    """For each context of a batch, the span of `candidates` that it excludes."""
-
-    starts: np.ndarray
-    ends: np.ndarray
-    candidates: np.ndarray
-
-    def of(self, block: slice) -> tuple[np.ndarray, np.ndarray]:
-        """For each excluded pair of some contexts, its row within the block and its candidate's row."""
-        rows, places = _spans(self.starts[block], self.ends[block])
-        return rows, self.candidates[places]
+type ExcludedPairs = Callable[[slice], tuple[np.ndarray, np.ndarray]]
+"""For a block of contexts: each excluded pair's row within the block, and its candidate's row."""
 
 
 class Exclusions:
@@ -51,7 +40,12 @@ class Exclusions:
     def pairs_of(self, contexts: Batch) -> ExcludedPairs:
         starts, ends = _ranges(self._keys, keys_of_rows(contexts, [self._context_column])[0])
         self._has_excluded |= bool((ends > starts).any())
-        return ExcludedPairs(starts, ends, self._candidates)
+
+        def of_block(block: slice) -> tuple[np.ndarray, np.ndarray]:
+            rows, places = _spans(starts[block], ends[block])
+            return rows, self._candidates[places]
+
+        return of_block
 
     def warn_if_unused(self) -> None:
         if self._has_pairs and not self._has_excluded:

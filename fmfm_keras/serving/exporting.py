@@ -10,13 +10,13 @@ import keras
 import numpy as np
 
 from fmfm_keras.features import FieldEncoder, Schema, encoder_of
+from fmfm_keras.features.drift import drift_reference
 from fmfm_keras.models.caching import SIDES
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend, tf
-from fmfm_keras.scoring.drift import save_drift_reference
-from fmfm_keras.scoring.exports import INPUTS_FILE, SCHEMA_FILE, version_folder
-from fmfm_keras.serving.checking import Trial, check_export
+from fmfm_keras.scoring.exports import DRIFT_FOLDER, INPUTS_FILE, SCHEMA_FILE, ExportPredictor, version_folder
+from fmfm_keras.serving.checking import SampleRequests, check_export
 from fmfm_keras.serving.gate import Gate
 from fmfm_keras.serving.learned_rows import refuse_learned_rows
 from fmfm_keras.serving.scoring import Scoring
@@ -92,7 +92,7 @@ def export(
     for weight in model.weights:
         if not np.isfinite(weight.numpy()).all():
             raise ValueError(f"{weight.path} holds NaN or infinity. Train again, with a lower learning_rate.")
-    trial = Trial.of(model, context)
+    requests = SampleRequests.of(model, context)
     scoring = Scoring(model, context, side, quantize)  # it owns variables, which a signature holds only weakly
     signatures = signatures_of(scoring, encoder.schema, context)
 
@@ -116,10 +116,11 @@ def export(
         extra.mkdir()
         write_warmup(signatures, extra / "tf_serving_warmup_requests")
         _describe(folder, encoder, context)
-        save_drift_reference(encoder, folder)
-        check_export(folder, model, trial, context, quantize)
+        drift_reference(encoder).save(folder / DRIFT_FOLDER)
+        staged = ExportPredictor(folder)
+        check_export(staged.saved_model.signatures, model, requests, context, quantize)
         if gate:
-            gate.check(folder, version_folder(base))
+            gate.check(staged, version_folder(base))
 
     return publish(base, write)
 

@@ -3,16 +3,19 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fmfm_keras import defaults, sources
-from fmfm_keras.errors import TooFewRowsError, WorseModelError
+from fmfm_keras.errors import GateError, TooFewRowsError, WorseModelError
 from fmfm_keras.scoring.comparing import Comparison, Differences
 from fmfm_keras.scoring.evaluating import check_one_column, labelled_predictor
+from fmfm_keras.scoring.exports import ExportPredictor
 from fmfm_keras.scoring.intervals import CONFIDENCE
+from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.predicting import unwrapped
+from fmfm_keras.scoring.scored import check_sampled_label
 from fmfm_keras.serving import interface
 from fmfm_keras.sources import Source
 
@@ -41,10 +44,11 @@ class Gate:
 
     def __post_init__(self) -> None:
         check_one_column(group=self.group, by=self.by)
+        check_rates(sampled_rate=self.sampled_rate)
 
-    def check(self, staged: Path, live: Path | None) -> None:
-        """Raises, or writes the report into `staged`. It measures the export itself, so that quantising counts too."""
-        new = labelled_predictor(staged, None, self.sampled_rate)
+    def check(self, new: ExportPredictor, live: Path | None) -> None:
+        """Raises, or writes the report into the new export. It measures that, so that quantising counts too."""
+        check_sampled_label(new.schema.targets, self.sampled_rate)
         old = labelled_predictor(live, new.schema, 1.0) if live else None
         comparison, segments = Comparison.of(new, old, self.source, self.sampled_rate, self.group, self.by)
         rivals = ({"live": comparison} if live else {}) | {"constant": comparison.with_constant()}
@@ -57,21 +61,27 @@ class Gate:
             for name, rows in large.items()
         }
 
+        def figures(results: Results) -> dict[str, Any]:
+            return {rival: unwrapped(new.schema, differences) for rival, differences in results.items()}
+
         report = {
             "live_version": str(live) if live else None,
             "rows": len(comparison.new.weights),
-            **_as_reported(overall, comparison),
-            "segments": {
-                name: {"rows": len(large[name]), **_as_reported(own, comparison)} for name, own in by_segment.items()
-            },
+            **figures(overall),
+            "segments": {name: {"rows": len(large[name]), **figures(own)} for name, own in by_segment.items()},
         }
-        self._refuse_breaking_changes(staged, live, report)
-        self._refuse_too_few(comparison, report)
-        self._refuse_losses(overall, by_segment, live, report)
-        self._refuse_doubt(overall, new.schema.labels, report)
-        (staged / REPORT_FILE).write_text(json.dumps(report, indent=2), encoding="utf-8")
+        report = json.loads(json.dumps(report), parse_constant=lambda _: None)  # strict JSON has no NaN
+        try:
+            self._refuse_breaking_changes(new.folder, live)
+            self._refuse_too_few(comparison)
+            self._refuse_losses(overall, by_segment, live)
+            self._refuse_doubt(overall, new.schema.labels)
+        except GateError as error:
+            error.report = report
+            raise
+        (new.folder / REPORT_FILE).write_text(json.dumps(report, indent=2), encoding="utf-8")
 
-    def _refuse_breaking_changes(self, staged: Path, live: Path | None, report: dict[str, Any]) -> None:
+    def _refuse_breaking_changes(self, staged: Path, live: Path | None) -> None:
         if live is None:
             return
         if changes := interface.lost_outputs(staged, live):
@@ -81,20 +91,17 @@ class Gate:
         else:
             return
         raise WorseModelError(
-            f"Nothing was published: the new version would fail the clients of {live}. {_some_of(changes)} {advice}",
-            report,
+            f"Nothing was published: the new version would fail the clients of {live}. {_some_of(changes)} {advice}"
         )
 
-    def _refuse_too_few(self, comparison: Comparison, report: dict[str, Any]) -> None:
+    def _refuse_too_few(self, comparison: Comparison) -> None:
         for label in comparison.new.schema.labels:
             if (count := comparison.new.examples_of_rarer_class(label)) < _FEWEST_EXAMPLES:
                 kind = "examples of the rarer class" if comparison.new.is_probability(label) else "examples"
                 cause = f"It has {count:,} {kind}, and the gate needs {_FEWEST_EXAMPLES}."
-                raise self._too_few_rows(label, cause if count else "It lacks a class, or the label.", report)
+                raise self._too_few_rows(label, cause if count else "It lacks a class, or the label.")
 
-    def _refuse_losses(
-        self, overall: Results, by_segment: dict[str, Results], live: Path | None, report: dict[str, Any]
-    ) -> None:
+    def _refuse_losses(self, overall: Results, by_segment: dict[str, Results], live: Path | None) -> None:
         for rival in overall:
             losses = [f"The {loss}." for loss in _clear_losses(overall[rival], defaults.GATE_TOLERANCE)]
             for name, results in by_segment.items():
@@ -105,29 +112,25 @@ class Gate:
                 raise WorseModelError(
                     f"Nothing was published: on {sources.name_of(self.source)} the new model is clearly worse than "
                     f"{named}. {_some_of(losses)} Check its training data, and whether that was down-sampled. "
-                    "To publish it all the same, export it without the gate.",
-                    report,
+                    "To publish it all the same, export it without the gate."
                 )
 
-    def _refuse_doubt(self, overall: Results, labels: tuple[str, ...], report: dict[str, Any]) -> None:
+    def _refuse_doubt(self, overall: Results, labels: tuple[str, ...]) -> None:
         for rival, differences in overall.items():
             for label, measure, found in _gated(differences):
                 if label not in labels or measure == "group_auc":  # they rest on only a part of the rows
                     continue
                 _, most = _loss_interval(measure, found)
                 if math.isnan(most):
-                    raise self._too_few_rows(
-                        label, f"Its {measure} has no interval, as when few groups have clicks.", report
-                    )
+                    raise self._too_few_rows(label, f"Its {measure} has no interval, as when few groups have clicks.")
                 if rival == "live" and measure != "log_loss" and most > _MOST_DOUBT:
                     cause = f"The {_figures(label, measure, found)}, which leaves a large loss open."
-                    raise self._too_few_rows(label, cause, report)
+                    raise self._too_few_rows(label, cause)
 
-    def _too_few_rows(self, label: str, cause: str, report: dict[str, Any]) -> TooFewRowsError:
+    def _too_few_rows(self, label: str, cause: str) -> TooFewRowsError:
         return TooFewRowsError(
             f"Nothing was published: {sources.name_of(self.source)} has too few rows to tell how well the new model "
-            f'predicts "{label}". {cause} Pass more rows.',
-            report,
+            f'predicts "{label}". {cause} Pass more rows.'
         )
 
 
@@ -136,7 +139,7 @@ def _labels_with_enough_rows(comparison: Comparison) -> list[str]:
 
 
 def _of_segment(comparison: Comparison, confidence: float) -> Differences:
-    return {name: comparison.differences_of(name, confidence) for name in _labels_with_enough_rows(comparison)}
+    return replace(comparison, labels=_labels_with_enough_rows(comparison)).differences(confidence)
 
 
 def _gated(differences: Differences) -> Iterator[tuple[str, str, dict[str, float]]]:
@@ -170,14 +173,3 @@ def _figures(label: str, measure: str, found: dict[str, float]) -> str:
 
 def _some_of(sentences: list[str], most: int = 6) -> str:
     return " ".join(sentences[:most]) + (f" There are {len(sentences) - most} more." if len(sentences) > most else "")
-
-
-def _as_reported(results: Results, comparison: Comparison) -> dict[str, Any]:
-    """For each rival, what `compare` gives. JSON has no NaN, so a figure that does not exist is None."""
-
-    def without_nan(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: without_nan(own) for key, own in value.items()}
-        return value if math.isfinite(value) else None
-
-    return {rival: without_nan(unwrapped(comparison.new.schema, own)) for rival, own in results.items()}

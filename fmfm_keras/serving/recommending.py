@@ -67,7 +67,9 @@ def recommend(
     items = read_all(candidates, request)
     batches = sources.not_empty(sources.read(contexts, request), contexts)
     first = next(batches)
-    context_fields, item_fields = _divided(schema, first, items, sources.name_of(contexts), sources.name_of(candidates))
+    context_fields, item_fields = _split_fields(
+        schema, first, items, sources.name_of(contexts), sources.name_of(candidates)
+    )
     clean_items = _cleaned(items, item_fields)
     is_distinct = is_distinct_item(items, clean_items, item_fields, [item] if isinstance(item, str) else item)
     items, clean_items = items.filter(is_distinct), clean_items.filter(is_distinct)
@@ -113,7 +115,9 @@ def _concatenated(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="permissive")
 
 
-def _divided(schema: Schema, contexts: Batch, items: Batch, first: str, second: str) -> tuple[list[Field], list[Field]]:
+def _split_fields(
+    schema: Schema, contexts: Batch, items: Batch, first: str, second: str
+) -> tuple[list[Field], list[Field]]:
     """The fields of the contexts, and those of the candidates."""
     fields = [field for field in schema.fields if field.columns]
     sides = [

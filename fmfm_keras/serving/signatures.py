@@ -46,12 +46,12 @@ def safe_names(names: Sequence[str]) -> dict[str, str]:
 
 def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> dict[str, Signature]:
     records = [tf.TensorSpec([None], tf.string, "inputs")]
-    by_rows = _by_columns(scoring.rows, schema, schema.input_columns)
+    by_rows = column_signature(scoring.rows, schema, schema.input_columns)
 
     def scores_of(records: Tensor) -> list[Tensor]:
         columns, faults = columns_of(records, scoring.encoder)
         scores = by_rows(*(columns[name] for name in schema.input_columns))
-        return [without_faulty(scores[name], [fault.is_faulty for fault in faults]) for name in schema.output_names]
+        return [without_faulty(scores[name], faults) for name in schema.output_names]
 
     def classify(records: Tensor) -> dict[str, Tensor]:
         scores, classes = scores_of(records), schema.output_names
@@ -68,13 +68,14 @@ def signatures_of(scoring: Scoring, schema: Schema, context: Sequence[str]) -> d
     elif len(schema.labels) == 1:
         signatures[REGRESS] = _traced(regress, records)
     if context:
-        signatures["rank"] = _by_columns(scoring.rank, schema, context)
+        signatures["rank"] = column_signature(scoring.rank, schema, context)
     return signatures | {
         twin: _by_text(signatures[name], schema) for name, twin in TEXT_TWINS.items() if name in signatures
     }
 
 
-def _by_columns(score: Callable[[Raw], list[Tensor]], schema: Schema, once_a_request: Sequence[str]) -> Signature:
+def column_signature(score: Callable[[Raw], list[Tensor]], schema: Schema, once_a_request: Sequence[str]) -> Signature:
+    """Takes a tensor for each input column: `[requests]` for those given `once_a_request`, else `[requests, N]`."""
     names, shapes = safe_names(schema.input_columns), schema.input_shapes
     axes = {column: 1 if column in once_a_request else 2 for column in names}
     specs = [

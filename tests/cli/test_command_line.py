@@ -160,6 +160,7 @@ def test_json_has_the_figures_of_training_and_of_the_gate():
     done = command("train log.csv --label click --valid valid.csv --model lr --epochs 3 --out m.keras --json")
     trained, shown = json.loads(done.stdout), list(map(float, re.findall(r"val_auc=([\d.]+)", done.stderr)))
     assert len(shown) == 3
+    assert "val_auc" in trained
     assert trained["history"]["val_auc"] == pytest.approx(shown, abs=1e-4)
     assert trained["val_auc"] == pytest.approx(fk.evaluate("m.keras", "valid.csv")["auc"], abs=1e-6)
     auc = fk.evaluate("m.keras", "later.csv")["auc"]

@@ -10,7 +10,8 @@ from scipy import stats
 from sklearn import metrics
 
 import fmfm_keras as fk
-from fmfm_keras.scoring import drift, intervals, ranking
+from fmfm_keras.features import drift
+from fmfm_keras.scoring import intervals, ranking
 from tests.planted import sigmoid
 from tests.support import randomized, user_item_log
 
@@ -140,13 +141,11 @@ def test_an_export_warns_of_drift_as_its_model_does(trained, stored, test_log):
 def test_an_export_holds_only_a_part_of_a_large_vocabulary(tmp_path):
     rows = pd.DataFrame({"user": [f"user{number}" for number in range(200_000)], "click": np.arange(200_000) % 2})
     encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("user", min_count=1)], "click"), rows)
-    drift.save_drift_reference(encoder, tmp_path)
+    drift.drift_reference(encoder).save(tmp_path)
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 3 * len(rows)
 
     def watch(users):
-        own = drift.drift_watch_of(tmp_path)
-        list(own.passing(encoder.read({"user": users}, labelled=False)))
-        own.warn()
+        drift.warn_of_drift(fk.FieldEncoder.load(tmp_path), encoder.read({"user": users}, labelled=False))
 
     left_out = encoder.vocabulary("user").tokens[-1000:].to_pylist()
     watch(left_out)

@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics
 
 import fmfm_keras as fk
+from fmfm_keras.scoring.exports import ExportPredictor
 from fmfm_keras.serving import interface
 from fmfm_keras.serving.gate import Gate
 from tests.planted import sigmoid
@@ -40,7 +41,7 @@ def exports(tmp_path_factory):
 
 def check(exports, rows, by=None, allow_new_inputs=True):
     live, new = exports
-    Gate(rows, None, by, 1.0, allow_new_inputs).check(new, live)
+    Gate(rows, None, by, 1.0, allow_new_inputs).check(ExportPredictor(new), live)
     return json.loads((new / "assets.extra/gate.json").read_bytes())
 
 

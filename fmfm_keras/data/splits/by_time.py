@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fmfm_keras.features.guessing.profile import Profile
 from fmfm_keras.features.guessing.times import guess_date
-from fmfm_keras.features.timestamps import moments_of
+from fmfm_keras.features.timestamps import times_of
 from fmfm_keras.sources import Stored
 from fmfm_keras.sources.sharing import pooled_sample
 from fmfm_keras.sources.spool import Spool
@@ -28,11 +28,11 @@ class Timestamps:
         self.name, self.format = name, getattr(guess_date(name, Profile.of(sample)), "format", None)
         self._spool, last = Spool(), -np.inf
         for batch in rows:
-            timestamps = moments_of(Column.of(batch, name), self.format)
+            timestamps = times_of(Column.of(batch, name), self.format)
             self._spool.append(pa.record_batch({"moment": timestamps}))
             last = np.fmax.reduce(timestamps, initial=last)
         self.last = max(workers.values(float(last)))
-        self._sample = np.concatenate([moments_of(column, self.format) for column in sample])
+        self._sample = np.concatenate([times_of(column, self.format) for column in sample])
 
     def __getitem__(self, batch_number: int) -> np.ndarray:
         return self._spool[batch_number][0].to_numpy()

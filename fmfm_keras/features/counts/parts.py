@@ -10,7 +10,7 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.features.counts.table import FIRST_BLOCK, FIRST_HELD_OUT, FOLDS, LAST_PART
 from fmfm_keras.features.examples import example_hashes
 from fmfm_keras.features.kinds.base import Field
-from fmfm_keras.features.timestamps import moments_of
+from fmfm_keras.features.timestamps import times_of
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.values.cells import Column
 
@@ -35,7 +35,7 @@ def moments_in(field: Counts, table: pa.RecordBatch) -> np.ndarray:
             f'The field "{field.name}" gives a row the counts of earlier rows, so the data to train or validate on '
             f'needs the column "{field.time}". Rows that are only scored do not.'
         )
-    return moments_of(Column.of(Batch(table, lambda row: "The training data"), field.time), field.time_format)
+    return times_of(Column.of(Batch(table, lambda row: "The training data"), field.time), field.time_format)
 
 
 def blocks_of(timestamps: np.ndarray, starts: Sequence[float]) -> np.ndarray:

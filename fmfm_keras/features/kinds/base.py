@@ -15,9 +15,8 @@ from fmfm_keras.features.labels import Label
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.token_vocabularies import TokenVocabularies
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch, Conventions
-from fmfm_keras.sources.tensors import to_tensor
+from fmfm_keras.sources.tensors import raw_tensor, to_tensor
 from fmfm_keras.sources.values import cells
 from fmfm_keras.sources.values.cells import Column
 from fmfm_keras.sources.values.numbers import numbers
@@ -82,6 +81,10 @@ class Field:
 
     raw_type: ClassVar[str] = "string"
     """What a server takes: "string" or "float32"."""
+    holds_ids: ClassVar[bool] = False
+    """Whether its column has one category a row, and so may name an item."""
+    tells_time: ClassVar[bool] = False
+    """Whether its column holds timestamps."""
 
     def __init_subclass__(cls) -> None:
         if _KINDS.get(cls.__name__, cls).__module__ != cls.__module__:
@@ -139,17 +142,7 @@ class Field:
         return None
 
     @property
-    def tells_time(self) -> bool:
-        """Whether its column holds moments."""
-        return False
-
-    @property
     def can_be_shared(self) -> bool:
-        return False
-
-    @property
-    def holds_ids(self) -> bool:
-        """Whether its column has one category a row, and so may name an item."""
         return False
 
     def without_columns(self, names: Sequence[str]) -> Self:
@@ -202,7 +195,7 @@ class Field:
             distinct, places = _distinct_rows([table[name] for name in self.columns])
             raw, count = dict(zip(self.columns, map(to_tensor, distinct))), len(distinct[0])
         else:
-            raw, count = {name: tf.constant(table[name].to_numpy()) for name in self.columns}, len(table)
+            raw, count = {name: raw_tensor(table[name]) for name in self.columns}, len(table)
             places = np.arange(count)
         return self._as_columns(self.encode(raw, lookups), count, places)
 

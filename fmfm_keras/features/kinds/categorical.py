@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,6 @@ from fmfm_keras.sources import Batch
 from fmfm_keras.sources.tensors import to_tensor
 from fmfm_keras.sources.values import cells
 from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import offsets_of
 from fmfm_keras.tensor import Tensor
 
 
@@ -31,9 +30,7 @@ class Categorical(TokenField):
         share: The name of a field whose vocabulary and embeddings this one uses.
     """
 
-    @property
-    def holds_ids(self) -> bool:
-        return True
+    holds_ids: ClassVar[bool] = True
 
     def read(self, batch: Batch) -> dict[str, pa.Array]:
         return {self.name: cells.categories(Column.of(batch, self.name))}
@@ -82,14 +79,13 @@ class Categorical(TokenField):
 
     def drift(self, table: pa.RecordBatch, encoded: Mapping[str, EncodedColumn], lookups: Lookups) -> str | None:
         text, vocabulary = table[self.name], lookups.vocabulary(self.name)
-        is_missing = (np.diff(offsets_of(text.dictionary)) == 0)[text.indices]
+        is_missing = np.asarray(pc.equal(text, ""), bool)
         is_unknown = encoded[self.name].ids == 0
         if (is_missing | is_unknown).mean() < NEARLY_ALL:
             return None
         missing_id = encoded[self.name].ids[np.argmax(is_missing)]
-        if message := missing_drift(
-            self.name, is_missing, vocabulary.counts[missing_id] if missing_id else 0, vocabulary
-        ):
+        missing_in_training = vocabulary.counts[missing_id] if missing_id else 0
+        if message := missing_drift(self.name, is_missing, missing_in_training, vocabulary):
             return message
         return token_drift(self.name, text.filter(~is_missing).dictionary_decode(), is_unknown[~is_missing], vocabulary)
 

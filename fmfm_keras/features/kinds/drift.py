@@ -10,10 +10,10 @@ from fmfm_keras.sources.values.text import matching
 
 FEWEST_VALUES = 20
 NEARLY_ALL = 0.9
+COMPARED_TOKENS = 20_000
 
 _FIXED_SET = 10  # a vocabulary of so few tokens is taken to hold all that there are
 _FIXED_SET_OF_WORDS = 300
-_COMPARED_TOKENS = 20_000
 
 
 def missing_drift(name: str, is_missing: np.ndarray, count_in_training: float, vocabulary: Vocabulary) -> str | None:
@@ -48,7 +48,7 @@ def token_drift(name: str, tokens: pa.Array, is_unknown: np.ndarray, vocabulary:
 
 
 def _known_tokens(vocabulary: Vocabulary) -> pa.Array:
-    known = pa.array([], pa.string()) if vocabulary.tokens is None else vocabulary.tokens[:_COMPARED_TOKENS]
+    known = pa.array([], pa.string()) if vocabulary.tokens is None else vocabulary.tokens[:COMPARED_TOKENS]
     return known.filter(pc.not_equal(known, ""))
 
 

@@ -1,4 +1,5 @@
 import functools
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,7 @@ import pyarrow as pa
 from fmfm_keras.features.kinds.base import Field, Learner, Learning, field_from_dict
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
 from fmfm_keras.features.lookups import Lookups
-from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
-from fmfm_keras.workers import WorkerGroup
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,32 +33,16 @@ class Dropped(Field):
     def columns(self) -> tuple[str, ...]:
         return ()
 
-    @property
-    def field_names(self) -> tuple[str, ...]:
-        return self._former.field_names
-
-    @property
-    def is_valued(self) -> bool:
-        return self._former.is_valued
-
-    @property
-    def item_separator(self) -> str | None:
-        return self._former.item_separator
-
-    @property
-    def vector_size(self) -> int:
-        return self._former.vector_size
-
-    @property
-    def shares_with(self) -> str | None:
-        return self._former.shares_with
-
-    @property
-    def attended_by(self) -> str | None:
-        return self._former.attended_by
+    # The model's side of it stays as it was.
+    field_names = property(operator.attrgetter("_former.field_names"))
+    is_valued = property(operator.attrgetter("_former.is_valued"))
+    item_separator = property(operator.attrgetter("_former.item_separator"))
+    vector_size = property(operator.attrgetter("_former.vector_size"))
+    shares_with = property(operator.attrgetter("_former.shares_with"))
+    attended_by = property(operator.attrgetter("_former.attended_by"))
 
     def learner(self, learning: Learning) -> Learner:
-        return _RowCounter(() if self.shares_with else self.field_names)
+        return _RowCounter(() if self.shares_with else self.field_names, learning)
 
     def encode(self, raw: Raw, lookups: Lookups) -> Encoded:
         if self.item_separator is not None:
@@ -80,14 +63,10 @@ class Dropped(Field):
 class _RowCounter(Learner):
     can_pool = True
 
-    def __init__(self, names: tuple[str, ...]) -> None:
-        self._names, self._count = names, 0.0
+    def __init__(self, names: tuple[str, ...], learning: Learning) -> None:
+        self._counts = {name: np.zeros(1) for name in names}
+        learning.id_counts.update(self._counts)
 
     def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
-        self._count += len(table) if weights is None else weights.sum(dtype=np.float64)
-
-    def pool(self, workers: WorkerGroup) -> None:
-        self._count = sum(workers.values(float(self._count)))
-
-    def vocabularies(self) -> dict[str, Vocabulary]:
-        return dict.fromkeys(self._names, Vocabulary(np.array([self._count])))
+        for counts in self._counts.values():
+            counts += len(table) if weights is None else weights.sum(dtype=np.float64)

@@ -11,8 +11,8 @@ from fmfm_keras import limits
 from fmfm_keras.features.kinds.base import Field
 from fmfm_keras.features.kinds.drift import NEARLY_ALL, unknown_drift
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Fault, Raw
-from fmfm_keras.features.kinds.list_ops import is_in_brackets, without_brackets
 from fmfm_keras.features.kinds.misreading import FEWEST_LISTS, padding_token, share_of_text
+from fmfm_keras.features.kinds.text_ops import is_in_brackets, without_brackets
 from fmfm_keras.features.kinds.tokens import TokenField
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.runtime import tf
@@ -145,8 +145,8 @@ class MultiValued(TokenField):
             faults.append(Fault(misfit, f"Column <{self.weights}> needs a number for each item of <{self.name}>."))
             is_faulty |= misfit
             # With the faulty examples left out of both, the items and the weights line up.
-            values, sound = _where(~tf.gather(is_faulty, owners), values)[0], ~tf.gather(is_faulty, examples)
-            examples, tokens = _where(sound, examples, tokens)
+            values, is_valid = _where(~tf.gather(is_faulty, owners), values)[0], ~tf.gather(is_faulty, examples)
+            examples, tokens = _where(is_valid, examples, tokens)
             examples, tokens, values = _where(self._is_item(tokens), examples, tokens, values)
         else:
             examples, tokens = _where(self._is_item(tokens) & ~tf.gather(is_faulty, examples), examples, tokens)

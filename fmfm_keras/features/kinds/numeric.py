@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import defaults
-from fmfm_keras.features.buckets import FIRST_BUCKET, Histogram
+from fmfm_keras.features.buckets import FIRST_BUCKET, BucketLearner
 from fmfm_keras.features.kinds.base import Field, Learner, Learning
 from fmfm_keras.features.kinds.drift import FEWEST_VALUES, missing_drift
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
@@ -14,7 +14,6 @@ from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
-from fmfm_keras.workers import WorkerGroup
 
 _CLIP = 5.0  # standard deviations
 _DRIFTED_SHARE = 2 / 3  # of the values, on one side of a range that left out a twentieth there in training
@@ -53,7 +52,7 @@ class Numeric(Field):
         return self.encoding == "scaled"
 
     def learner(self, learning: Learning) -> Learner:
-        return _BucketLearner(self, learning.earlier.get(self.name))
+        return BucketLearner(self.name, self.encoding, self.buckets, self.min_count, learning.earlier.get(self.name))
 
     def encode(self, raw: Raw, lookups: Lookups) -> Encoded:
         return _encoded(raw[self.name][None], [lookups.vocabulary(self.name)], self.is_valued)
@@ -113,23 +112,6 @@ class Numeric(Field):
             f'{share:.0%} of the values of "{self.name}" lie outside {low:.6g} to {high:.6g}, the range that held nine '
             f"in ten in training. Their median is {np.median(values):.6g}."
         )
-
-
-class _BucketLearner(Learner):
-    can_pool = True
-
-    def __init__(self, field: Numeric, earlier: Vocabulary | None) -> None:
-        self._name, self._earlier = field.name, earlier
-        self._histogram = Histogram(field.encoding, field.buckets, field.min_count)
-
-    def add(self, table: pa.RecordBatch, weights: np.ndarray | None) -> None:
-        self._histogram.add(table[self._name].to_numpy(), np.ones(len(table)) if weights is None else weights)
-
-    def pool(self, workers: WorkerGroup) -> None:
-        self._histogram.pool(workers)
-
-    def vocabularies(self) -> dict[str, Vocabulary]:
-        return {self._name: self._histogram.vocabulary(self._earlier)}
 
 
 def _encoded(numbers: Tensor, vocabularies: Sequence[Vocabulary], scaled: bool) -> Encoded:

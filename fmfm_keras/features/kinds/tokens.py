@@ -69,7 +69,7 @@ class TokenField(Field):
         return np.asarray(self.token_ids(to_tensor(tokens), lookups)) == 0
 
     def filled_rows(self, table: pa.RecordBatch) -> int:
-        return int(pc.not_equal(table[self.name].dictionary, "").take(table[self.name].indices).true_count)
+        return int(pc.not_equal(table[self.name], "").true_count)
 
     def unknown_values(self, table: pa.RecordBatch, lookups: Lookups, fields: Mapping[str, Field]) -> str | None:
         if self.filled_rows(table) < FEWEST_ROWS or not len(tokens := self.filled_tokens(table)):

@@ -13,7 +13,6 @@ from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.tensors import raw_tensor
 from fmfm_keras.sources.values.cells import Column
 from fmfm_keras.sources.values.vectors import vectors
 from fmfm_keras.workers import WorkerGroup
@@ -63,10 +62,6 @@ class Vector(Field):
         vector = tf.where(is_number, tf.clip_by_value(standard, -_CLIP, _CLIP), 0.0) * self.size**-0.5
         return Encoded(tf.where(tf.reduce_any(is_number, 1), _PRESENT, _MISSING), vector=vector)
 
-    def encode_table(self, table: pa.RecordBatch, lookups: Lookups) -> dict[str, EncodedColumn]:
-        encoded = self.encode({self.name: raw_tensor(table[self.name])}, lookups)
-        return {self.name: EncodedColumn(np.asarray(encoded.ids), vector=np.asarray(encoded.vector))}
-
     def visible_values(self, table: pa.RecordBatch) -> list[pa.Array]:
         """A hash of the vector, as a whole number that a float32 holds."""
         bits = np.nan_to_num(_matrix_of(table[self.name])).view(np.uint32)
@@ -113,10 +108,8 @@ class _ScaleLearner(Learner):
 
     def pool(self, workers: WorkerGroup) -> None:
         by_worker = workers.joined(np.array([[self._seen, self._means, self._squares]]))
-        self._counts, (self._seen, self._means, self._squares) = (
-            workers.summed(self._counts),
-            np.zeros_like(by_worker[0]),
-        )
+        self._counts = workers.summed(self._counts)
+        self._seen, self._means, self._squares = np.zeros_like(by_worker[0])
         for moments in by_worker:
             self._merge(*moments)
 

@@ -1,22 +1,14 @@
 """A command's result, for a program and for a person."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 
 def as_json(result: Mapping[str, Any]) -> str:
-    return json.dumps(_without_nan(result), indent=2, default=str)
-
-
-def _without_nan(value: Any) -> Any:
-    """JSON has no NaN, so a measure that does not exist is null."""
-    if isinstance(value, Mapping):
-        return {key: _without_nan(own) for key, own in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_nan, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    """Strict JSON has no NaN, so a measure that does not exist is null."""
+    without_nan = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
+    return json.dumps(without_nan, indent=2)
 
 
 def as_text(result: Mapping[str, Any]) -> str:

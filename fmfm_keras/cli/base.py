@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import fmfm_keras
-from fmfm_keras.cli import showing, streams
+from fmfm_keras.cli import formatting, streams
 from fmfm_keras.cli.config import Config
 from fmfm_keras.cli.values import KeyAndValue
 from fmfm_keras.errors import GateError, WorseModelError
@@ -69,7 +69,7 @@ class Command(click.Command):
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
                 result = self.callback(config, **options)
-        streams.print_result(showing.as_json(result) if as_json else showing.as_text(result))
+        streams.print_result(formatting.as_json(result) if as_json else formatting.as_text(result))
 
     def _options(self, context: click.Context, config: Config) -> dict[str, Any]:
         """Those that nobody set are left out, so that the defaults are those of the Python call."""
@@ -121,6 +121,6 @@ def _errors_as_messages(as_json: bool, shows_traceback: bool) -> Iterator[None]:
         message = str(error) if is_explained else f"{error!r}. Add --traceback to see where."
         if as_json:
             figures = {"gate": error.report} if isinstance(error, GateError) else {}
-            streams.print_result(showing.as_json({"error": message, **figures}))
+            streams.print_result(formatting.as_json({"error": message, **figures}))
         streams.print_message(traceback.format_exc().rstrip() if shows_traceback else f"Error: {message}")
         sys.exit(REFUSED_BY_THE_GATE if isinstance(error, WorseModelError) else 1)
