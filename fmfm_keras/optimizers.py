@@ -99,7 +99,7 @@ class LazyAdam(keras.optimizers.Optimizer):
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
         index = self._get_variable_index(variable)
-        moments = list(self.times_of(variable))
+        moments = list(self.moments_of(variable))
         is_sparse = IS_TENSORFLOW and isinstance(gradient, tf.IndexedSlices)
         if is_table := is_sparse or self._is_table[index]:
             size = self.step_size(learning_rate, variable.dtype, self.table_beta_1)
@@ -139,7 +139,7 @@ class LazyAdam(keras.optimizers.Optimizer):
         step = ops.cast(self.iterations, dtype) + 1
         return ops.cast(learning_rate, dtype) * ops.sqrt(1 - self.beta_2**step) / (1 - beta_1**step)
 
-    def times_of(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
+    def moments_of(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
         index = self._get_variable_index(variable)
         return self._momentums[index], self._velocities[index]
 

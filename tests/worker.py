@@ -46,7 +46,7 @@ def summary(model):
 
 
 def unbroken(strategy):
-    with watching(reader, "_read_file") as reads, watching(Stepper, "_filled") as batches:
+    with watching(reader, "read_file") as reads, watching(Stepper, "_filled") as batches:
         model = fk.train("shard*.csv", "click", valid="valid*.csv", strategy=strategy, **OPTIONS)
     files = {call.args[0].info.base_name for call in reads.call_args_list}
     marks = np.concatenate([call.args[1]["weight"] for call in batches.call_args_list])

@@ -9,8 +9,8 @@ from fmfm_keras import sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.features.counting import TokenCounter
 from fmfm_keras.features.guessing import guess
+from fmfm_keras.features.guessing.lists import guess_vector
 from fmfm_keras.features.guessing.profile import Profile
-from fmfm_keras.features.guessing.vectors import guess_vector
 from fmfm_keras.features.kinds import Categorical, Field, MultiValued
 from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.batch import fold

@@ -5,8 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmfm_keras.sources.values import cells, numbers
-from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import matching
+from fmfm_keras.sources.values.cells import Column, matching
 from fmfm_keras.sources.values.timestamps import ISO, timestamps
 
 

@@ -11,8 +11,8 @@ from fmfm_keras.runtime import tf
 from fmfm_keras.sources import Conventions
 from fmfm_keras.sources.tensors import to_tensor
 from fmfm_keras.sources.values import cells, unicode_forms
+from fmfm_keras.sources.values.cells import matching
 from fmfm_keras.sources.values.keys import fingerprints
-from fmfm_keras.sources.values.text import matching
 from fmfm_keras.tensor import Tensor
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.features.counts.table import CountTable
-from fmfm_keras.sources.values.text import offsets_of
+from fmfm_keras.sources.values.cells import offsets_of
 
 
 @dataclass(frozen=True, eq=False)

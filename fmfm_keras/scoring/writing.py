@@ -13,8 +13,7 @@ import pyarrow.parquet
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources import Source
 from fmfm_keras.sources.reader import files_of
-from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import matching
+from fmfm_keras.sources.values.cells import Column, matching
 from fmfm_keras.storing import check_writable, replacing
 
 _ENDINGS = (".parquet", ".csv", ".tsv", ".csv.gz", ".tsv.gz")

@@ -21,7 +21,7 @@ from fmfm_keras.serving.candidates import is_distinct_item
 from fmfm_keras.serving.exclusions import Exclusions
 from fmfm_keras.serving.ranker import Ranker
 from fmfm_keras.sources import Batch, Request, Source
-from fmfm_keras.sources.read_all import read_all
+from fmfm_keras.sources.reader import read_all
 from fmfm_keras.sources.sampling import without_dictionaries
 
 

@@ -56,23 +56,21 @@ class Request:
         held = set(map(fold, header))
         return [name for name in self.columns if fold(name) not in held]
 
-    def match(self, header: Sequence[str], origin: str) -> dict[str, int]:
-        """Each column to read, with its position in `header`. Letter case and spaces may differ."""
-        exact: dict[str, list[int]] = {}
-        folded: dict[str, list[int]] = {}
+    def match(self, header: Sequence[str], origin: str) -> dict[str, str]:
+        """Each column to read, with its name in `header`, in that order. Letter case and spaces may differ."""
+        positions: dict[str, list[int]] = {}
         for i, name in enumerate(header):
-            exact.setdefault(name, []).append(i)
-            folded.setdefault(fold(name), []).append(i)
+            positions.setdefault(fold(name), []).append(i)
         found = {}
         for name in self.names:
-            places = exact.get(name) or folded.get(fold(name))
-            if not places and name in self.optional:
-                continue
-            if not places:
-                raise _missing(name, header, origin)
-            if len(places) > 1:
+            alike = positions.get(fold(name), [])
+            best = [i for i in alike if header[i] == name] or alike
+            if len(best) > 1:
                 raise _repeated(name, origin)
-            found[name] = places[0]
+            if best:
+                found[name] = best[0]
+            elif name not in self.optional:
+                raise _missing(name, header, origin)
         if self.others:
             taken = set(found.values())
             for i, name in enumerate(name.strip() for name in header):
@@ -85,7 +83,7 @@ class Request:
                 f"{origin} has {len(found):,} columns, and the limit is {limits.MAX_FIELDS:,} fields. "
                 "Name the columns to use in a Schema, or join sparse ones into one MultiValued column."
             )
-        return dict(sorted(found.items(), key=lambda item: item[1]))
+        return {name: header[i] for name, i in sorted(found.items(), key=lambda item: item[1])}
 
 
 def fold(name: str) -> str:
@@ -122,9 +120,7 @@ class Batch:
         where: Names the place of a row, for errors: `clicks.csv, line 1042`.
         decimal: The decimal mark of numbers written as text: ".", ",", or "either" in a file with semicolons.
             None is a point, unless the values prove a comma.
-        is_of_several_files: Whether the source has several parts, which may be written in different ways.
         sparse: Whether the format leaves out a column that is missing in all these rows.
-        unnamed_width: The number of columns in the file, if they have no names.
         conventions: Those of the request.
         findings: What the source has shown so far.
         joined: The columns that a join has added, each with its origin.
@@ -134,9 +130,7 @@ class Batch:
     table: pa.RecordBatch
     where: Callable[[int], str]
     decimal: str | None = None
-    is_of_several_files: bool = False
     sparse: bool = False
-    unnamed_width: int | None = None
     conventions: Conventions = field(default_factory=Conventions)
     findings: Findings = field(default_factory=Findings)
     joined: Mapping[str, Origin] = field(default_factory=dict)
@@ -149,50 +143,52 @@ class Batch:
         rows, where = np.flatnonzero(keep), self.where
         return replace(self, table=self.table.take(rows), where=lambda row: where(int(rows[row])))
 
+    def with_columns(self, added: Mapping[str, pa.Array]) -> Batch:
+        columns = dict(zip(self.table.column_names, self.table.columns))
+        return replace(self, table=table_of({**columns, **added}, len(self)))
+
 
 def table_of(columns: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
     """A table that keeps its number of rows even if it has no columns."""
     return pa.record_batch(dict(columns)) if columns else pa.record_batch({"": pa.nulls(rows)}).select([])
 
 
-def joined_while_small(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Joins small batches of the same make, such as those of many small files. Each has a fixed cost later on."""
+def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Concatenates small batches that are alike, such as those of many small files. Each has a fixed cost later on."""
     held: list[Batch] = []
     rows = size = 0
     for batch in batches:
-        small = len(batch) <= BATCH_ROWS // 2 and batch.table.get_total_buffer_size() < BATCH_BYTES // 6
-        if held and not (small and _make(batch) == _make(held[0]) and rows < BATCH_ROWS and size < BATCH_BYTES // 2):
-            yield _joined(held)
+        is_small = len(batch) <= BATCH_ROWS // 2 and batch.table.get_total_buffer_size() < BATCH_BYTES // 6
+        is_full = rows >= BATCH_ROWS or size >= BATCH_BYTES // 2
+        if held and (is_full or not is_small or _layout(batch) != _layout(held[0])):
+            yield concatenated(held)
             held, rows, size = [], 0, 0
-        if small:
+        if is_small:
             held.append(batch)
             rows, size = rows + len(batch), size + batch.table.get_total_buffer_size()
         else:
             yield batch
     if held:
-        yield _joined(held)
+        yield concatenated(held)
 
 
-def _make(batch: Batch) -> tuple[object, ...]:
-    return batch.table.schema, batch.decimal, batch.sparse, batch.unnamed_width, batch.joined, batch.clean
+def _layout(batch: Batch) -> tuple[object, ...]:
+    return batch.table.schema, batch.decimal, batch.sparse, batch.joined, batch.clean
 
 
-def _joined(batches: Sequence[Batch]) -> Batch:
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """Their rows as one batch. A column gets a type that fits all its parts, and is null where a batch lacks it."""
     if len(batches) == 1:
         return batches[0]
-    return replace(batches[0], table=pa.concat_batches([batch.table for batch in batches]), where=places_of(batches))
-
-
-def places_of(batches: Sequence[Batch]) -> Callable[[int], str]:
-    """The `where` of these batches' rows, one after another."""
-    starts = np.cumsum([0, *map(len, batches)])
-    places = [batch.where for batch in batches]
+    starts, places = np.cumsum([0, *map(len, batches)]), [batch.where for batch in batches]
 
     def where(row: int) -> str:
         part = int(np.searchsorted(starts, row, "right")) - 1
         return places[part](row - int(starts[part]))
 
-    return where
+    whole = pa.concat_tables([pa.Table.from_batches([batch.table]) for batch in batches], promote_options="permissive")
+    columns = {name: whole[name].combine_chunks() for name in whole.column_names}
+    return replace(batches[0], table=table_of(columns, int(starts[-1])), where=where)
 
 
 def numbered(tables: Iterable[pa.RecordBatch], origin: str) -> Iterable[Batch]:

@@ -17,6 +17,7 @@ class Findings:
         declared_marks: The same for files with `decimal=`, which holds for no other file.
         currencies: The currency sign, by column.
         width: The number of columns in a file whose columns have no names.
+        has_several_files: Whether the source has several parts, which may be written in different ways.
     """
 
     decimal_marks: dict[str, str] = field(default_factory=dict)
@@ -24,6 +25,7 @@ class Findings:
     declared_marks: dict[str, str] = field(default_factory=dict)
     currencies: dict[str, str] = field(default_factory=dict)
     width: int | None = None
+    has_several_files: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,13 @@
 
 import codecs
 import contextlib
+import functools
 import io
+import itertools
 import lzma
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import IO
 
@@ -14,6 +16,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from fmfm_keras.errors import DataError
+from fmfm_keras.sources.batch import BATCH_BYTES, BATCH_ROWS
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 COMPRESSED = (*_CODECS, ".xz", ".zip")
@@ -90,15 +93,14 @@ class File:
         suffix = os.path.splitext(self.info.path)[1].lower()
         return suffix if suffix in COMPRESSED else ""
 
-    @property
-    def suffix(self) -> str:
-        """The ending of the name, before that of any compression."""
-        return os.path.splitext(self.info.path.lower().removesuffix(self.compression))[1]
-
     def stamp(self) -> tuple[int | None, int | None]:
         """The size and the time of the last change, as they are now."""
         info = self.filesystem.get_file_info(self.info.path)
         return info.size, info.mtime_ns
+
+    def head(self) -> bytes:
+        with self.open(HEAD_BYTES) as stream:
+            return stream.read(HEAD_BYTES)
 
     def open_raw(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.info.path)
@@ -128,3 +130,20 @@ class File:
         encoding = "utf-8-sig" if self.options.encoding.lower() in ("utf-8", "utf8") else self.options.encoding
         with self.open(request_bytes) as stream, io.TextIOWrapper(stream, encoding, newline="") as text:
             yield text
+
+    def line_blocks(self) -> Iterator[tuple[list[str], Callable[[int], str]]]:
+        """Blocks of the lines that are not blank, each with a function that names a line's place."""
+        first = 0
+        with self.open_text() as text:
+            while lines := text.readlines(BATCH_BYTES // 2):
+                for block in itertools.batched(itertools.filterfalse(str.isspace, lines), BATCH_ROWS):
+                    yield list(block), functools.partial(self._place, first)
+                    first += len(block)
+
+    def _place(self, first: int, row: int) -> str:
+        with self.open_text() as text:
+            return self.place((number for number, line in enumerate(text, 1) if not line.isspace()), first + row)
+
+    def place(self, lines_of_rows: Iterable[int], row: int) -> str:
+        """Names the line of a row. If the file has been cut since, the row's number stands in for it."""
+        return f"{self.name}, line {next(itertools.islice(lines_of_rows, row, None), row + 1)}"

@@ -8,11 +8,9 @@ import pyarrow as pa
 
 from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
 from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Origin, Request, fold
-from fmfm_keras.sources.read_all import read_all
-from fmfm_keras.sources.reader import Combined, Source, name_of, read
-from fmfm_keras.sources.values.cells import Column
+from fmfm_keras.sources.reader import Combined, Source, name_of, read, read_all
+from fmfm_keras.sources.values.cells import Column, matching
 from fmfm_keras.sources.values.keys import keys_of_rows, tokens_in
-from fmfm_keras.sources.values.text import matching
 
 FEWEST_MATCHES = 0.2  # of the rows with a key; a table that matches fewer is taken for a mistake
 
@@ -48,18 +46,18 @@ class Join(Combined):
     def batches(self, request: Request) -> Iterator[Batch]:
         table = read_all(self.others, self._table_request(request))
         index = _KeyIndex(table, self.keys)
-        added = self._added_columns(table)
+        names = [name for name in table.table.column_names if name not in self.keys.values()]
+        added = {self.prefix + name: _dictionary_encoded(table.table[name]) for name in names}
         origins = dict.fromkeys(added, Origin(name_of(self.others), table.decimal, list(self.keys)))
         rows, keyed, unmatched, example = 0, 0, 0, ""
         for batch in read(self.rows, self._log_request(request, list(added))):
             self._refuse_shared_columns(batch, list(added))
-            places, has_key = index.places_of(batch)
+            places, has_key = index.rows_for(batch)
             if places.null_count and not unmatched:
                 example = _key_at(batch, list(self.keys), places.is_null().index(True).as_py())
             rows, keyed, unmatched = rows + len(batch), keyed + has_key.sum(), unmatched + places.null_count
-            columns = dict(zip(batch.table.column_names, batch.table.columns))
-            columns |= {name: column.take(places) for name, column in added.items()}
-            yield replace(batch, table=pa.record_batch(columns), joined={**batch.joined, **origins})
+            batch = batch.with_columns({name: column.take(places) for name, column in added.items()})
+            yield replace(batch, joined={**batch.joined, **origins})
         if not unmatched:
             return
         finding = (
@@ -79,10 +77,6 @@ class Join(Combined):
         conventions = replace(request.conventions, width=None)
         keys = tuple(self.keys.values())
         return replace(request, columns=keys, optional=optional, labels=(), headerless=None, conventions=conventions)
-
-    def _added_columns(self, table: Batch) -> dict[str, pa.Array]:
-        names = [name for name in table.table.column_names if name not in self.keys.values()]
-        return {self.prefix + name: _coded(table.table[name]) for name in names}
 
     def _log_request(self, request: Request, added: Sequence[str]) -> Request:
         """The table's columns are asked for too, to find out whether both have one."""
@@ -122,7 +116,7 @@ class _KeyIndex:
                 f"({table.where(first)}). A joined table needs one row for each key. Keep one, or join on more columns."
             )
 
-    def places_of(self, batch: Batch) -> tuple[pa.Array, np.ndarray]:
+    def rows_for(self, batch: Batch) -> tuple[pa.Array, np.ndarray]:
         """For each row of `batch`, the number of its row in the table or null, and whether it has a key."""
         numbers, is_filled = keys_of_rows(batch, self._log_names, self._log_days)
         keys = pa.array(numbers).dictionary_encode()
@@ -131,7 +125,7 @@ class _KeyIndex:
         return pa.array(self._rows[places], mask=self._keys[places] != distinct).take(keys.indices), is_filled
 
 
-def _coded(column: pa.Array) -> pa.Array:
+def _dictionary_encoded(column: pa.Array) -> pa.Array:
     """Text with few distinct values as a dictionary, so that no batch has to find them again."""
     if column.type not in (pa.string(), pa.large_string()):
         return column

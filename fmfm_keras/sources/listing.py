@@ -6,13 +6,13 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 import pyarrow.fs
 from pyarrow.fs import FileInfo, FileSystem, FileType
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.files import COMPRESSED, File, Files
-from fmfm_keras.sources.partitions import partitions_of
 
 _WILDCARD = re.compile(r"[*?\[]")
 _COPY_ENDINGS = (*COMPRESSED, ".bak", ".orig", ".tmp", "~")
@@ -61,6 +61,12 @@ def matches(files: Files) -> list[File]:
     if not found:
         raise FileNotFoundError(f"No data file at {text} (looked for {path}). Check the path.")
     return found
+
+
+def partitions_of(path: str) -> dict[str, str]:
+    """Hive's `name=value` folders, with the values kept as text."""
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
 
 def _is_folder(filesystem: FileSystem, path: str) -> bool:

@@ -1,13 +1,7 @@
-"""Makes the next items on other threads."""
+"""Overlaps making an item with using the one before."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-
-import pyarrow as pa
-
-from fmfm_keras.limits import usable_cores
-
-_MOST_THREADS = 4  # each holds a block of the file
 
 
 def prefetch[T](items: Iterator[T]) -> Iterator[T]:
@@ -17,10 +11,3 @@ def prefetch[T](items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
-
-
-def mapped_on_threads[T, Result](function: Callable[[T], Result], items: Iterable[T]) -> Iterator[Result]:
-    """`map`, on several threads, with only a few items taken ahead."""
-    count = min(pa.cpu_count(), usable_cores(), _MOST_THREADS)
-    with ThreadPoolExecutor(count) as pool:
-        yield from pool.map(function, items, buffersize=count)

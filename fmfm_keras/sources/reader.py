@@ -1,37 +1,29 @@
 """`read`: any source, as batches."""
 
 import itertools
-import lzma
 import os
-import re
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras import runtime
+from fmfm_keras import limits, runtime
 from fmfm_keras.errors import DataError
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources import listing, partitions, tensors
-from fmfm_keras.sources.batch import Batch, Request, joined_while_small, table_of
+from fmfm_keras.sources import listing
+from fmfm_keras.sources.batch import Batch, Request, coalesced, concatenated, table_of
 from fmfm_keras.sources.conventions import Findings
+from fmfm_keras.sources.file_reader import read_file
 from fmfm_keras.sources.files import File, Files
-from fmfm_keras.sources.formats import detection, frames
+from fmfm_keras.sources.formats import frames
 from fmfm_keras.sources.prefetch import prefetch
+from fmfm_keras.sources.sampling import without_dictionaries
 from fmfm_keras.sources.spool import Spool
 
 type Source = Any
 """A path, a glob, `Files`, a frame, an Arrow table, a dict of arrays, a `tf.data.Dataset`, or a list of these."""
-
-# Arrow raises a plain OSError both for bytes that it cannot decode and for a read that fails.
-_DAMAGE = re.compile(
-    r"(?i)inflate|compress|thrift|parquet|page|crc|checksum|corrupt|bz2|zstd|lz4|end of stream"
-    r"|postscript|footer|stripe|file size too small|expected to (?:be able to )?read"
-)
 
 
 class Stored:
@@ -78,15 +70,30 @@ def read(source: Source, request: Request) -> Iterator[Batch]:
     """The rows of `source` in order, in batches that are never empty."""
     runtime.require_tensorflow()
     runtime.refuse_forked_process()
-    findings, parts = Findings(), list(parts_of(source))
+    parts = list(parts_of(source))
+    findings = Findings(has_several_files=len(parts) > 1 or isinstance(source, Share))
     batches = (batch for part in parts for batch in _read_part(part, request) if len(batch))
-    batches = (
-        replace(batch, is_of_several_files=True) if len(parts) > 1 or isinstance(source, Share) else batch
-        for batch in batches
-    )
-    batches = (batch if batch.clean else _noted(batch, request, findings) for batch in batches)
-    complete = _with_absent_columns(joined_while_small(batches), request, source)
+    batches = (batch if batch.clean else _with_findings(batch, request, findings) for batch in batches)
+    complete = _with_absent_columns(coalesced(batches), request, source)
     return complete if isinstance(source, Stored | Iterator) else prefetch(complete)
+
+
+def read_all(source: Source, request: Request) -> Batch:
+    """All the rows of a small source, such as a table of items, as one batch."""
+    batches, size = [], 0
+    for batch in not_empty(read(source, request), source):
+        batches.append(replace(batch, table=without_dictionaries(batch.table), sparse=False))
+        size += batches[-1].table.get_total_buffer_size()
+        limits.require_memory(3 * size, f"Holding {name_of(source)}", "Leave out some of its rows or columns.")
+    if len({batch.decimal for batch in batches}) > 1:
+        raise DataError(f"The files of {name_of(source)} write numbers in different ways. Save them alike.")
+    try:
+        return concatenated(batches)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"The parts of {name_of(source)} do not make one table ({error}). Give each column one type, and at "
+            "most 2 GB of text. Parquet holds vectors as numbers."
+        ) from None
 
 
 def name_of(source: Source) -> str:
@@ -155,14 +162,16 @@ def parts_of(source: Source) -> Iterator[Source]:
         yield part
 
 
-def _noted(batch: Batch, request: Request, findings: Findings) -> Batch:
-    if batch.unnamed_width:
-        findings.width = findings.width or batch.unnamed_width
-        if findings.width != batch.unnamed_width:
-            raise DataError(
-                f"{batch.where(0)}: this file has {batch.unnamed_width} columns and an earlier one has "
-                f"{findings.width}. Name the columns of each: fk.Files(path, columns=[...])."
-            )
+def _with_findings(batch: Batch, request: Request, findings: Findings) -> Batch:
+    """Gives all batches of a source the same `findings`, to which each adds what its own reader has found."""
+    own = batch.findings
+    findings.has_several_files |= own.has_several_files
+    findings.width = findings.width or own.width
+    if own.width not in (None, findings.width):
+        raise DataError(
+            f"{batch.where(0)}: this file has {own.width} columns and an earlier one has "
+            f"{findings.width}. Name the columns of each: fk.Files(path, columns=[...])."
+        )
     return replace(batch, conventions=request.conventions, findings=findings)
 
 
@@ -170,13 +179,9 @@ def _with_absent_columns(batches: Iterable[Batch], request: Request, source: Sou
     """A batch of a sparse format may lack a column, which is then missing. Not all batches may lack it."""
     never_seen: set[str] | None = None
     for batch in batches:
-        names = batch.table.column_names
-        absent = request.absent_from(names) if batch.sparse else []
+        absent = request.absent_from(batch.table.column_names) if batch.sparse else []
         never_seen = set(absent) if never_seen is None else never_seen.intersection(absent)
-        if absent:
-            columns = dict(zip(names, batch.table.columns)) | dict.fromkeys(absent, pa.nulls(len(batch)))
-            batch = replace(batch, table=pa.record_batch(columns))
-        yield batch
+        yield batch.with_columns(dict.fromkeys(absent, pa.nulls(len(batch)))) if absent else batch
     if isinstance(source, Share):
         source.absent_columns = None if never_seen is None else sorted(never_seen)
     elif never_seen:
@@ -198,8 +203,8 @@ def _read_part(part: Source, request: Request) -> Iterable[Batch]:
     if isinstance(part, Combined):
         return part.batches(request)
     if isinstance(part, tf.data.Dataset):
-        return tensors.read(part, request)
-    if frames.accepts(part):
+        return frames.read_dataset(part, request)
+    if isinstance(part, Mapping) or hasattr(part, "columns"):
         return frames.read(part, request)
     raise TypeError(
         f"A {type(part).__name__} is no source. Pass a path, a glob, a DataFrame, an Arrow table, "
@@ -215,46 +220,5 @@ def _selected(batch: Batch, request: Request) -> Batch:
     header = batch.table.column_names
     request = request.all_optional() if batch.sparse else request
     origin = f"{batch.where(0)}: this part of the source" if request.absent_from(header) else "The source"
-    columns = {name: batch.table.column(i) for name, i in request.match(header, origin).items()}
+    columns = {name: batch.table[stored] for name, stored in request.match(header, origin).items()}
     return replace(batch, table=table_of(columns, len(batch)))
-
-
-def read_file(file: File, request: Request, reader: detection.Reader | None = None) -> Iterator[Batch]:
-    before = file.stamp()
-    try:
-        if before[0] == 0 and file.compression:
-            raise EOFError("it is empty, which no compressed file is")
-        for batch in partitions.read(reader or detection.reader_of(file), file, request):
-            yield replace(batch, decimal=file.options.decimal or batch.decimal)
-    except (ValueError, OSError, EOFError, pa.ArrowException, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-        _require_unchanged(file, before)
-        raise _explained(error, file) from None
-    _require_unchanged(file, before)
-
-
-def _require_unchanged(file: File, before: tuple[int | None, int | None]) -> None:
-    if file.stamp() != before:
-        raise DataError(
-            f"{file.name} changed while it was read, so rows may be lost or cut. Wait for it, or read a copy."
-        ) from None
-
-
-def _explained(error: Exception, file: File) -> Exception:
-    """The error to raise for one that came up as `file` was read."""
-    if isinstance(error, UnicodeError):
-        return DataError(
-            f"{file.name} is not {file.options.encoding} text ({error}). Save it as UTF-8, or name its "
-            'encoding: fk.Files(path, encoding="cp1252"). If it is no text, give it the ending of its format '
-            "or its compression, such as .parquet or .csv.gz."
-        )
-    if isinstance(error, OSError):
-        words = re.sub(r"'[^']*'", "", str(error).replace(file.info.path, ""))  # without the file's own name
-        is_damage = error.errno is None and _DAMAGE.search(words) is not None
-    else:
-        is_damage = isinstance(error, pa.ArrowInvalid) or not isinstance(error, ValueError | pa.ArrowException)
-    if is_damage:
-        other_cause = " If it is whole, unpack it, or mend the ending of its name." if file.compression else ""
-        return DataError(f"{file.name} is truncated or corrupt: {error}. Write or copy it again.{other_cause}")
-    if isinstance(error, OSError) and error.errno is None:
-        return OSError(f"{file.name} could not be read: {error}")
-    return error

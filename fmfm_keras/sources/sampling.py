@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.sources.batch import Batch
+from fmfm_keras.sources.batch import Batch, concatenated
 
 
 class RowSample:
@@ -29,8 +29,10 @@ class RowSample:
 
     def table(self) -> pa.RecordBatch:
         """The sample of a source's clean batches, in their raw types."""
-        tables = [batch.table for batch in self.batches()]
-        table = tables[0] if len(tables) == 1 else pa.concat_batches(list(map(without_dictionaries, tables)))
+        batches = self.batches()
+        if len(batches) > 1:
+            batches = [replace(batch, table=without_dictionaries(batch.table)) for batch in batches]
+        table = concatenated(batches).table
         columns = [column.dictionary_encode() if column.type == pa.string() else column for column in table.columns]
         return pa.record_batch(columns, table.column_names)
 

@@ -1,11 +1,11 @@
 """Divides a source among the workers."""
 
-import dataclasses
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import Batch, Origin, Request
@@ -13,8 +13,6 @@ from fmfm_keras.sources.files import File
 from fmfm_keras.sources.reader import Combined, Share, Source, Stored, column_in_no_row, name_of, parts_of, read
 from fmfm_keras.sources.sampling import RowSample
 from fmfm_keras.workers import WorkerGroup
-
-_HOW_IT_IS_WRITTEN = ("decimal", "is_of_several_files", "sparse", "unnamed_width", "clean")
 
 
 class Sharing:
@@ -78,18 +76,16 @@ def pooled_sample(batches: Iterable[Batch], most_rows: int, workers: WorkerGroup
         sample.add(batch)
     if workers.count == 1:
         return sample.batches()
-    pooled: list[Batch] = []
-    for table in workers.pooled(
-        batch.table.replace_schema_metadata({"batch": _notes_on(batch)}) for batch in sample.batches()
-    ):
-        notes = json.loads(table.schema.metadata[b"batch"])
-        notes["joined"] = {name: Origin(**origin) for name, origin in notes["joined"].items()}
-        batch = Batch(table.replace_schema_metadata(), lambda row: "A sample of the workers' files", **notes)
-        pooled.append(replace(batch, findings=pooled[0].findings) if pooled else batch)
-    return pooled
+    return list(map(_from_metadata, workers.pooled(map(_with_metadata, sample.batches()))))
 
 
-def _notes_on(batch: Batch) -> str:
-    notes = {name: getattr(batch, name) for name in _HOW_IT_IS_WRITTEN}
-    joined = {name: dataclasses.asdict(origin) for name, origin in batch.joined.items()}
-    return json.dumps(notes | {"joined": joined})
+def _with_metadata(batch: Batch) -> pa.RecordBatch:
+    """The table, with what inference needs to know of its batch."""
+    joined = {name: asdict(origin) for name, origin in batch.joined.items()}
+    return batch.table.replace_schema_metadata({"batch": json.dumps([batch.decimal, joined])})
+
+
+def _from_metadata(table: pa.RecordBatch) -> Batch:
+    decimal, joined = json.loads(table.schema.metadata[b"batch"])
+    joined = {name: Origin(**origin) for name, origin in joined.items()}
+    return Batch(table.replace_schema_metadata(), lambda row: "A sample of the workers' files", decimal, joined=joined)

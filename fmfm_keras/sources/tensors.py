@@ -1,18 +1,14 @@
-"""A `tf.data.Dataset` of raw columns, and the ways between tensors and Arrow."""
+"""The ways between tensors and Arrow."""
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fmfm_keras.errors import DataError
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources.batch import BATCH_ROWS, Batch, Request, numbered
-from fmfm_keras.sources.values.text import offsets_of
+from fmfm_keras.sources.values.cells import offsets_of
 from fmfm_keras.tensor import Tensor
 
-_ORIGIN = "The tf.data.Dataset"
 _NUMBER = r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})? *"
 
 
@@ -38,32 +34,6 @@ def to_arrow(tensor: Any) -> pa.Array:
     ends = np.concatenate([[0], np.cumsum(tf.strings.length(tensor))])  # so that no Python object is made for each
     buffers = [None, pa.py_buffer(ends), pa.py_buffer(tf.strings.reduce_join(tensor).numpy())]
     return pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
-
-
-def read(dataset: tf.data.Dataset, request: Request) -> Iterable[Batch]:
-    if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise DataError(f"{_ORIGIN} never ends. Leave out repeat() (or num_epochs=None), or add take().")
-    spec = dataset.element_spec
-    if isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[0], Mapping):
-
-        def merge(columns: dict[str, Any], label: Any) -> dict[str, Any]:
-            return {**columns, **(label if isinstance(label, Mapping) else dict.fromkeys(request.labels, label))}
-
-        dataset = dataset.map(tf.autograph.experimental.do_not_convert(merge))
-        spec = dataset.element_spec
-    if not isinstance(spec, Mapping):
-        raise DataError(f"{_ORIGIN} must yield a dict of raw columns, or (dict, label), not {spec}.")
-    if any(column.shape.rank == 0 for column in spec.values()):
-        dataset = dataset.ragged_batch(BATCH_ROWS)
-    header = list(spec)
-    keys = {name: header[i] for name, i in request.match(header, _ORIGIN).items()}
-    tables = (pa.record_batch({name: _column(item[key], spec[key]) for name, key in keys.items()}) for item in dataset)
-    return numbered(tables, _ORIGIN)
-
-
-def _column(tensor: Any, spec: tf.TypeSpec) -> pa.Array:
-    """A column of shape (batch, 1) is how Keras users write one value a row."""
-    return to_arrow(tensor[:, 0] if isinstance(spec, tf.TensorSpec) and spec.shape[1:] == (1,) else tensor)
 
 
 def to_numbers(text: Tensor) -> Tensor:

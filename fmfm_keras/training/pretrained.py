@@ -16,10 +16,11 @@ from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.layers.table_layer import Dims, TableLayer
 from fmfm_keras.models.embeddings import embedding_tables, tokens_of, vocabulary_number
 from fmfm_keras.sources import Request, Source
+from fmfm_keras.sources.file_reader import read_file
 from fmfm_keras.sources.files import File
 from fmfm_keras.sources.formats import word_vectors
 from fmfm_keras.sources.joining import FEWEST_MATCHES
-from fmfm_keras.sources.reader import parts_of, read_file
+from fmfm_keras.sources.reader import parts_of
 from fmfm_keras.sources.values import cells, unicode_forms, vectors
 from fmfm_keras.sources.values.cells import Column
 

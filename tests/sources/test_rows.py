@@ -1,6 +1,7 @@
 """Every row is read once and in order, or an error says why not."""
 
 import csv
+import datetime
 import gzip
 import io
 import os
@@ -16,7 +17,7 @@ import tensorflow as tf
 import fmfm_keras as fk
 from fmfm_keras.features import counting
 from fmfm_keras.sources import spool
-from fmfm_keras.sources.formats import csv_blocks, csv_records
+from fmfm_keras.sources.formats import csv_records, delimited
 from tests.support import randomized, read_as, serialized_example, written
 
 X = fk.Categorical("x")
@@ -309,10 +310,29 @@ def test_counting_spills_by_bytes_too(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_line_break_in_a_cell_may_lie_anywhere_among_the_pieces(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_blocks, "MAX_LINE_BYTES", 256)
-    monkeypatch.setattr(csv_blocks, "_SCANNED_AT_ONCE", 64)
+    monkeypatch.setattr(delimited, "MAX_LINE_BYTES", 256)
+    monkeypatch.setattr(delimited, "_SCANNED_AT_ONCE", 64)
     cells = [f"cell {number}" for number in range(200)]
     cells[np.random.default_rng(seed).integers(200)] = "a long cell\n" * 12 + "of many lines"
     with (tmp_path / "a.csv").open("w", newline="") as file:
         csv.writer(file).writerows([("y", "x"), *((0, cell) for cell in cells)])
     assert read_as(X, tmp_path / "a.csv") == cells
+
+
+@pytest.mark.parametrize("format", ["%d.%m.%Y", "%m/%d/%Y"])
+@pytest.mark.parametrize("typed_side", ["log", "table"])
+def test_train_refuses_a_join_of_typed_dates_with_dates_in_a_local_format(typed_side, format):
+    typed = [datetime.date(2024, 3, day) for day in range(10, 15)]
+    local = [day.strftime(format) for day in typed]
+    in_log, in_table = (typed, local) if typed_side == "log" else (local, typed)
+    rows = fk.join({"day": in_log * 20, "y": [0, 1] * 50}, {"day": in_table, "sky": list("abcde")}, "day")
+    with pytest.raises(fk.DataError, match=r"100% of the rows.*lacks, such as day=.*has day=.*Write the keys alike"):
+        fk.train(rows, "y", verbose=False)
+
+
+def test_a_joined_table_may_lie_in_partitions(tmp_path):
+    for brand, item in (("acme", "a"), ("zeta", "b")):
+        written(tmp_path / f"brand={brand}/part.csv", f"item,size\n{item},{item}4\n")
+        written(tmp_path / f".by_key/item={item}/part.csv", f"size\n{item}4\n")
+    assert read_as(fk.Categorical("brand"), fk.join({"item": ["b", "a"]}, tmp_path, "item")) == ["zeta", "acme"]
+    assert read_as(fk.Categorical("size"), fk.join({"item": ["b", "a"]}, tmp_path / ".by_key", "item")) == ["b4", "a4"]

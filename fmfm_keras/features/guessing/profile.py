@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.sources.values import cells, numbers
-from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import matching
+from fmfm_keras.sources.values.cells import Column, matching
+
+FEW = 50  # so few distinct values lose nothing as categories
+MOST = 0.9  # of a column's values; the rest are faults, which reading reports with their line
 
 _ODD_VALUES = 3  # so many distinct values of a shape may be slips or placeholders
 _ODD_SHARE = 0.01

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from fmfm_keras.features.guessing.profile import Profile
+from fmfm_keras.features.guessing.profile import MOST, Profile
 from fmfm_keras.features.kinds import Timestamp
 from fmfm_keras.sources.values import timestamps
 
-_MOST = 0.9  # the rest are faults, which reading reports with their line
 _DATE = "(?i)" + "|".join(
     [
         r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}T\d{4}",  # the year first
@@ -29,10 +28,10 @@ _RECENT_SPREADSHEET_DAY = r"^([34]\d{4}|5[01]\d{3})([.,]\d+)?$"  # 1982 to 2042
 
 def guess_date(name: str, profile: Profile) -> Timestamp | None:
     """For dates that are written out."""
-    if profile.matching(_SERVER_LOG_TIME).mean() >= _MOST:
+    if profile.matching(_SERVER_LOG_TIME).mean() >= MOST:
         return Timestamp(name, format="%d/%b/%Y:%H:%M:%S %z")
     dates = profile.matching(_DATE)
-    if dates.mean() >= _MOST and timestamps.share_of_dates(profile.spread(50)) >= _MOST:
+    if dates.mean() >= MOST and timestamps.share_of_dates(profile.spread(50)) >= MOST:
         return Timestamp(name, format=_day_order(profile.where(dates)))
     return None
 
@@ -50,7 +49,7 @@ def format_of_numbers(profile: Profile) -> str | None:
     compact = _only_fit(_COMPACT_DATES.get(usual, ()), profile)
     if compact and profile.matching("^(19|2)" if compact.startswith("%Y") else "^[12]").all():
         return compact
-    return _EPOCHS.get(usual) if profile.matching(_RECENT_EPOCH).mean() >= _MOST else None
+    return _EPOCHS.get(usual) if profile.matching(_RECENT_EPOCH).mean() >= MOST else None
 
 
 def _day_order(profile: Profile) -> str | None:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from fmfm_keras.features.kinds.misreading import share_of_text
 from fmfm_keras.features.vocabulary import Vocabulary
-from fmfm_keras.sources.values.text import matching
+from fmfm_keras.sources.values.cells import matching
 
 FEWEST_VALUES = 20
 NEARLY_ALL = 0.9

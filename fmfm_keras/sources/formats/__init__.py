@@ -1,1 +1,1 @@
-"""The readers, one format a file. `detection` says which one a file needs."""
+"""The readers, one format a file."""

@@ -1,37 +1,38 @@
 """Parquet, ORC and Feather: files that hold typed columns, of which only the wanted ones are read."""
 
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fmfm_keras.sources.batch import BATCH_BYTES, BATCH_ROWS, Batch, Request, numbered, table_of
 from fmfm_keras.sources.files import File
 from fmfm_keras.sources.formats import nested
-from fmfm_keras.sources.values.arrow_types import plain
+from fmfm_keras.sources.values.cells import is_list, list_offsets
 
 type ReadBlocks = Callable[[list[str]], Iterable[pa.RecordBatch]]
 """Reads the named columns of a file, some rows at a time."""
 
 _FEATHER_MARK = b"ARROW1"
+_USUAL_TYPES = {pa.string_view().id: pa.string(), pa.binary_view().id: pa.binary(), pa.float16().id: pa.float32()}
 
 
 def batches_of(schema: pa.Schema, read_blocks: ReadBlocks, file: File, request: Request) -> Iterable[Batch]:
     """The requested columns of a file with this schema. Nested ones get dotted names."""
-    whole = request.folded
-    stored = [field for field in schema if not field.name.startswith("__index_level_")]  # pandas's
-    leaves = [
-        (leaf, field.name)
-        for field in stored
-        for leaf, _ in nested.columns([(field.name, pa.nulls(0, field.type))], whole)
-    ]
-    wanted = {name: leaves[i] for name, i in request.match([leaf for leaf, _ in leaves], file.name).items()}
+    whole, leaves, tops = request.folded, [], {}
+    for field in (field for field in schema if not field.name.startswith("__index_level_")):  # pandas's
+        for leaf, _ in nested.columns([(field.name, pa.nulls(0, field.type))], whole):
+            leaves.append(leaf)
+            tops[leaf] = field.name
+    wanted = request.match(leaves, file.name)
 
     def flattened(block: pa.RecordBatch) -> pa.RecordBatch:
         columns = dict(nested.columns(zip(block.column_names, block.columns), whole))
-        return table_of({name: plain(columns[leaf]) for name, (leaf, _) in wanted.items()}, len(block))
+        return table_of({name: with_usual_type(columns[leaf]) for name, leaf in wanted.items()}, len(block))
 
-    blocks = read_blocks(list(dict.fromkeys(top for _, top in wanted.values())))
+    blocks = read_blocks(list(dict.fromkeys(tops[leaf] for leaf in wanted.values())))
     return numbered(map(flattened, blocks), file.name)
 
 
@@ -93,3 +94,27 @@ def in_slices(block: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 def _batch_rows(rows: int, size: int) -> int:
     """The rows of a batch, where so many `rows` take `size` bytes: fewer where they are long."""
     return min(BATCH_ROWS, 1 + BATCH_BYTES * rows // max(size, 1))
+
+
+def with_usual_type(array: pa.Array) -> pa.Array:
+    """The same values without views, run ends, extension types or half floats, which some of Arrow's functions lack."""
+    kind = array.type
+    if isinstance(kind, pa.UuidType):
+        return pa.array([value and str(uuid.UUID(bytes=value)) for value in array.storage.to_pylist()], pa.string())
+    if isinstance(kind, pa.Bool8Type):
+        return array.storage.cast(pa.bool_())
+    if isinstance(kind, pa.JsonType | pa.FixedShapeTensorType):
+        return with_usual_type(array.storage)
+    if pa.types.is_run_end_encoded(kind):
+        return with_usual_type(pc.run_end_decode(array))
+    if kind.id in _USUAL_TYPES:
+        return array.cast(_USUAL_TYPES[kind.id])
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return array.cast(pa.decimal128(kind.precision, kind.scale))
+    if pa.types.is_dictionary(kind):  # its indices may be too narrow for the values of two batches together
+        return pa.DictionaryArray.from_arrays(
+            array.indices.cast(pa.int32()), with_usual_type(array.dictionary), safe=False
+        )
+    if is_list(kind):  # Arrow's own cast of a list view drops items
+        return pa.ListArray.from_arrays(list_offsets(array), with_usual_type(array.flatten()))
+    return array

@@ -2,31 +2,14 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import Request, fold
 from fmfm_keras.sources.files import HEAD_BYTES, File
-from fmfm_keras.sources.formats.csv_records import Record, lines_of, records
+from fmfm_keras.sources.formats.csv_records import Dialect, Record, lines_of, records
 
 _HEAD_LINES = 50
 _DELIMITERS = ("\t", ";", ",", "::", "|", "\x01")  # of two that fit equally well, the earlier is taken
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """How a CSV file is laid out.
-
-    Attributes:
-        header: The columns' names.
-        skip: The number of lines before the first row of data.
-        unnamed: Whether the columns are known by their positions alone.
-    """
-
-    delimiter: str
-    header: list[str]
-    skip: int
-    unnamed: bool = False
 
 
 def dialect_of(file: File, request: Request) -> Dialect | None:
@@ -55,7 +38,7 @@ def dialect_of(file: File, request: Request) -> Dialect | None:
     _refuse_rows_above(file, header, heads[delimiter])
     if len(_cells(header)) == 1 and delimiter in ("|", ";", "::"):  # then that stands within cells, as in lists
         delimiter = file.options.delimiter or ","
-    return Dialect(delimiter, _cells(header), header.last_line)
+    return Dialect(delimiter, _cells(header), header.line + len(header.lines) - 1)
 
 
 def _first_lines(file: File) -> list[str]:

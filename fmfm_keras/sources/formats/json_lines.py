@@ -18,7 +18,7 @@ import pyarrow.json
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import Batch, Request, table_of
 from fmfm_keras.sources.files import File
-from fmfm_keras.sources.formats import lines, nested
+from fmfm_keras.sources.formats import nested
 from fmfm_keras.sources.values.cells import with_text_rows
 
 _SAMPLE_LINES = 200
@@ -39,10 +39,10 @@ def read(file: File, request: Request) -> Iterator[Batch]:
 
     def batch(keys: list[str], column: Callable[[str], pa.Array], rows: int, where: Callable[[int], str]) -> Batch:
         header = [*keys, *nested.hidden(request.columns, keys, column)]
-        columns = {name: column(header[i]) for name, i in request.all_optional().match(header, file.name).items()}
+        columns = {name: column(key) for name, key in request.all_optional().match(header, file.name).items()}
         return Batch(table_of(columns, rows), where, ".", sparse=True)
 
-    for block, where in lines.blocks(file):
+    for block, where in file.line_blocks():
         try:
             table = _table(block, block[:_SAMPLE_LINES] + unusual)
             named = list(nested.columns(zip(table.column_names, table.columns), whole))

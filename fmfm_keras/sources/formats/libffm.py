@@ -5,6 +5,7 @@ Field 3 becomes the list columns `field3` and `field3_values`, and the label the
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,15 @@ from fmfm_keras import limits
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import Batch, Request
 from fmfm_keras.sources.files import File
-from fmfm_keras.sources.formats import lines
-from fmfm_keras.sources.prefetch import mapped_on_threads
 
 VALUES = "_values"
+_MOST_THREADS = 4  # each holds a block of the file
 
 
 def read(file: File, request: Request) -> Iterator[Batch]:
-    return mapped_on_threads(lambda block: _batch(file, request, *block), lines.blocks(file))
+    threads = min(pa.cpu_count(), limits.usable_cores(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(lambda block: _batch(file, request, *block), file.line_blocks(), buffersize=threads)
 
 
 def _batch(file: File, request: Request, block: list[str], where: Callable[[int], str]) -> Batch:
@@ -51,6 +53,5 @@ def _batch(file: File, request: Request, block: list[str], where: Callable[[int]
         offsets = np.cumsum(np.bincount(rows[entries] + 1, minlength=len(block) + 1), dtype=np.int32)
         for name, part in ((f"field{field}", "id"), (f"field{field}{VALUES}", "value")):
             columns[name] = pa.ListArray.from_arrays(offsets, parts.field(part).take(codes[entries]))
-    arrays = list(columns.values())
     wanted = request.match(list(columns), file.name)
-    return Batch(pa.record_batch({name: arrays[i] for name, i in wanted.items()}), where, ".", sparse=True)
+    return Batch(pa.record_batch({name: columns[stored] for name, stored in wanted.items()}), where, ".", sparse=True)

@@ -62,8 +62,7 @@ def _batches(records: tf.data.Dataset, request: Request, origin: str) -> Iterato
             break
     for block in records.shard(_SAMPLED_EVERY, 0).batch(_HEAD_ROWS) if request.others else ():
         types |= _types_in(block)
-    header = sorted(types)
-    keys = {name: header[i] for name, i in request.all_optional().match(header, origin).items()}
+    keys = request.all_optional().match(sorted(types), origin)
     spec = {key: tf.io.RaggedFeature(types[key]) for key in keys.values()}
 
     def table(block: tf.Tensor) -> pa.RecordBatch:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from fmfm_keras import limits
 from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import Batch
-from fmfm_keras.sources.values.text import may_hold, offsets_of
 
 WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))\.0$"
 """How pandas writes an integer column that has a gap. `7.0` is the category `7`."""
@@ -31,6 +30,25 @@ def with_text_rows(lists: pa.Array, is_text: np.ndarray) -> pa.StructArray:
     A `tf.Example` holds every value in a list, and JSON may have a list in one row and a string in the next.
     """
     return pa.StructArray.from_arrays([lists, pa.array(is_text, pa.bool_())], _WITH_TEXT_ROWS)
+
+
+def offsets_of(strings: pa.Array) -> np.ndarray:
+    """Where each string begins in the data buffer, and where the last one ends."""
+    if not len(strings):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(strings.buffers()[1], np.int32, len(strings) + 1, 4 * strings.offset)
+
+
+def may_hold(strings: pa.Array, characters: bytes) -> bool:
+    """Whether any of `characters` occurs anywhere. Far faster than a match on each string."""
+    data = strings.buffers()[2]
+    joined = b"" if data is None else data.to_pybytes()
+    return any(character in joined for character in characters)
+
+
+def matching(strings: pa.Array, pattern: str) -> np.ndarray:
+    """Whether each string has a match of `pattern`. A null has none."""
+    return np.asarray(pc.match_substring_regex(strings, pattern).fill_null(False), bool)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -77,10 +95,10 @@ class Column:
         joined = f" (joined from {origin.name})" if (origin := self.batch.joined.get(self.name)) else ""
         return DataError(f'{self.batch.where(int(row))}, column "{self.name}"{joined}: {message}')
 
-    def refuse(self, text: pa.DictionaryArray, bad: pa.Array | np.ndarray, message: str) -> None:
-        """Raise for the first row whose distinct value is `bad`; `message` follows the value."""
+    def refuse(self, text: pa.DictionaryArray, bad: pa.Array, message: str, among: np.ndarray | bool = True) -> None:
+        """Raise for the first of the rows `among` whose distinct value is `bad`; `message` follows the value."""
         flags = np.asarray(bad, bool)
-        if flags.any() and (rows := np.flatnonzero(flags[text.indices])).size:
+        if flags.any() and (rows := np.flatnonzero(flags[text.indices] & among)).size:
             raise self.error(rows[0], f'"{text[rows[0]].as_py()[:60]}" {message}')
 
     @property

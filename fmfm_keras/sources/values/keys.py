@@ -11,8 +11,7 @@ from fmfm_keras.runtime import tf
 from fmfm_keras.sources.batch import Batch
 from fmfm_keras.sources.tensors import to_tensor
 from fmfm_keras.sources.values import cells, unicode_forms
-from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import matching, may_hold, offsets_of
+from fmfm_keras.sources.values.cells import Column, matching, may_hold, offsets_of
 from fmfm_keras.tensor import Tensor
 
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -47,9 +46,8 @@ def keys_of_rows(batch: Batch, names: Sequence[str], days: Collection[str] = ())
         if may_hold(tokens.dictionary, b":"):
             is_moment = matching(tokens.dictionary, _MOMENT)
             spelled = [_one_spelling(text, name in days) for text in tokens.dictionary.filter(is_moment).to_pylist()]
-            tokens = cells.with_values(
-                tokens, pc.replace_with_mask(tokens.dictionary, is_moment, pa.array(spelled, "str"))
-            )
+            values = pc.replace_with_mask(tokens.dictionary, is_moment, pa.array(spelled, pa.string()))
+            tokens = cells.with_values(tokens, values)
         keys = keys * MULTIPLIER + keys_of(tokens).view(np.uint64)
         is_filled &= (np.diff(offsets_of(tokens.dictionary)) > 0).take(tokens.indices)
     return keys, is_filled

@@ -8,11 +8,11 @@ from fmfm_keras.sources.values import cells, numbers, unicode_forms
 from fmfm_keras.sources.values.cells import Column
 
 # With the words that spreadsheets write in German, French and Spanish.
-_WORDS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), 1),
-    **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso"), 0),
+_SPELLINGS = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "wahr", "vrai", "verdadero"), 1),
+    **dict.fromkeys(("0", "-0", "false", "f", "no", "n", "falsch", "faux", "falso"), 0),
+    "-1": -1,
 }
-_SPELLINGS = {**_WORDS, "1": 1, "0": 0, "-0": 0, "-1": -1}
 _WHOLE = r"^(?:\+|(-))?([01])(?:[.,]0*)?(?:e[-+]?0+)?$|^(0)e-\d+$"  # also as 1.0, 1. and 1.000e+00
 
 

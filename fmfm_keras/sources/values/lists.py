@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from fmfm_keras import limits
 from fmfm_keras.sources.values import cells
-from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import matching, may_hold
+from fmfm_keras.sources.values.cells import Column, matching, may_hold
 
 # A list in a cell, as Python, numpy and JSON write it: its items are quoted, or numbers.
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -20,6 +19,7 @@ _ITEM = rf"(?:np\.\w+\((?:{_QUOTED}|{_BARE})\)|{_QUOTED}|{_BARE})"
 _ITEMS = rf"\s*(?:{_ITEM}(?:[\s,]+{_ITEM})*[\s,]*)?"
 BRACKETED = rf"^(?:\[{_ITEMS}\]|\{{{_ITEMS}\}}|\({_ITEM},{_ITEMS}\)|(?:set)?\(\))$"
 _NEXT_ITEM = re.compile(rf"(?:np\.\w+\()?({_QUOTED}|{_BARE})")
+_HOLDS_SEPARATOR = "holds the separator {!r} within an item. Choose another: MultiValued(..., separator=...)."
 
 UNREADABLE = r"^[\[{](?:[^\[\]{}:]*,[^\[\]{}:]*|.*\s\.\.\.\s[^\[\]]*)[\]}]$"
 """Of the other cells in brackets, those that are lists all the same: with unquoted words, or cut short by numpy."""
@@ -30,7 +30,9 @@ def lists(column: Column, separator: str) -> pa.DictionaryArray:
     if column.is_list:
         items = column.items()
         tokens = cells.categories(items)
-        _refuse_separators(column, items, tokens, separator)
+        clashes = pc.match_substring(tokens.dictionary, separator)
+        is_item = True if column.text_rows is None else ~column.text_rows[items.rows]
+        items.refuse(tokens, clashes, _HOLDS_SEPARATOR.format(separator), among=is_item)
         text = joined(column, tokens, separator)
     else:
         text = cells.as_text(column)
@@ -77,21 +79,6 @@ def _item_text(item: str) -> str:
         return item[1:-1]
 
 
-def _holds_separator(separator: str) -> str:
-    return f"holds the separator {separator!r} within an item. Choose another: MultiValued(..., separator=...)."
-
-
-def _refuse_separators(column: Column, items: Column, tokens: pa.DictionaryArray, separator: str) -> None:
-    holds = np.asarray(pc.match_substring(tokens.dictionary, separator), bool)
-    if holds.any():
-        bad = holds[tokens.indices]
-        if column.text_rows is not None:
-            bad &= ~column.text_rows[items.rows]
-        if bad.any():
-            first = int(np.argmax(bad))
-            raise items.error(first, f'"{tokens[first].as_py()[:60]}" {_holds_separator(separator)}')
-
-
 def _without_brackets(column: Column, text: pa.DictionaryArray, separator: str) -> pa.DictionaryArray:
     bracketed = matching(text.dictionary, BRACKETED)
     column.refuse(
@@ -102,6 +89,6 @@ def _without_brackets(column: Column, text: pa.DictionaryArray, separator: str) 
     found = [items_in_brackets(cell) for cell in text.dictionary.filter(bracketed).to_pylist()]
     clashes = np.zeros(len(bracketed), bool)
     clashes[bracketed] = [any(separator in item for item in items) for items in found]
-    column.refuse(text, clashes, _holds_separator(separator))
+    column.refuse(text, clashes, _HOLDS_SEPARATOR.format(separator))
     delimited = pa.array([separator.join(items) for items in found], pa.string())
     return cells.with_values(text, pc.replace_with_mask(text.dictionary, bracketed, delimited))

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmfm_keras.sources.values.cells import Column, as_text
-from fmfm_keras.sources.values.text import matching, may_hold
+from fmfm_keras.sources.values.cells import Column, as_text, matching, may_hold
 
 MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"])
 
@@ -17,7 +16,7 @@ _FORMS = {
 NUMBER = "|".join(_FORMS.values())
 
 _CURRENCY = "[$€£¥₹]"
-_UNDRESSING = (
+_FORMATTING = (
     ("−", "-"),
     (r"^\pZ+|\pZ+$|\pZ?%$", ""),
     (rf"^([-+(]?){_CURRENCY}\pZ*|\pZ*{_CURRENCY}(\)?)$", r"\1\2"),
@@ -35,7 +34,7 @@ def is_missing(values: pa.Array) -> pa.Array:
 
 def strip_formatting(values: pa.Array) -> pa.Array:
     """Numbers without a currency or percent sign and without spaces between thousands, and with a plain minus."""
-    for pattern, replacement in _UNDRESSING:
+    for pattern, replacement in _FORMATTING:
         values = pc.replace_substring_regex(values, pattern, replacement)
     return pc.if_else(matching(values, _GROUPED), pc.replace_substring_regex(values, _GROUP_MARK, ""), values)
 
@@ -44,9 +43,7 @@ def numbers(column: Column) -> np.ndarray:
     """The cells as float32, with NaN for missing."""
     column = column.single()
     kind = column.array.type
-    if any(
-        test(kind) for test in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
-    ):
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind) or kind == pa.bool_():
         values = column.array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     else:
         text = as_text(column)
@@ -125,7 +122,7 @@ def _decimal_mark(column: Column, text: pa.DictionaryArray, fits: dict[str, np.n
         return "."
     if mark is None and not semicolons and trained != "," and not may_hold(text.dictionary, b","):
         mark = "."
-    may_be_of_another_file = mark == "," and trained is None and column.batch.is_of_several_files
+    may_be_of_another_file = mark == "," and trained is None and column.batch.findings.has_several_files
     if mark is None or not (semicolons or (trained in (None, mark) and not may_be_of_another_file)):
         column.refuse(text, ambiguous, f"is ambiguous: is that a decimal mark or a thousands mark? Please {_SAY_WHICH}")
     marks[column.name] = mark or "."

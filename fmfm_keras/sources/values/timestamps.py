@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmfm_keras.sources.values.cells import Column, as_text, canonical, with_values
+from fmfm_keras.sources.values.cells import Column, as_text, canonical, matching, with_values
 from fmfm_keras.sources.values.numbers import is_missing
-from fmfm_keras.sources.values.text import matching
 
 ISO = (
     r"^(\d{4})-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"

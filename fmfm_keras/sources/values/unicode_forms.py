@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmfm_keras.runtime import tf
-from fmfm_keras.sources.values.text import matching
+from fmfm_keras.sources.values.cells import matching
 from fmfm_keras.tensor import Tensor
 
 _COMBINING = r"[\p{M}\x{1161}-\x{11c2}]"  # accents, and the vowels and finals of Korean syllables

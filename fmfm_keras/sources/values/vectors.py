@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmfm_keras.sources.values import cells, numbers
-from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.text import may_hold
+from fmfm_keras.sources.values.cells import Column, may_hold
 
 _WRAPPERS = r"(?:np\.\w+|array|tensor)\(|dtype=[\w.]+"  # as numpy and PyTorch print them
 _MARKS = b"[](){},;|'\""

@@ -105,7 +105,7 @@ class KernelStepper(StepperOnKernels):
     ) -> None:
         super().__init__(model, batch_size, seed, kept_rate)
         tables = [table for layer in layers for table in layer.tables]
-        moments = [model.optimizer.times_of(table) for table in tables]
+        moments = [model.optimizer.moments_of(table) for table in tables]
         self._tables = TableTrainer(layers, [first for first, _ in moments] + [second for _, second in moments], seed)
         self.memory = self._tables.memory
         self.memory.make_fast()
