@@ -8,8 +8,6 @@ MIN_COUNT = 2
 BUCKETS = 32
 MOST_LEVELS = 256
 LEVEL_ROWS = 10  # a value that occurs so often is learned by itself
-NEIGHBOUR_SHARE = 0.3  # of the rows of the smaller of two neighbouring buckets, which training swaps between them
-MOST_SWAPPED = {"quantile": 1000, "levels": 3}  # rows; buckets with many rows need no help, and keep their sharp edges
 HISTORY_LENGTH = 50
 UNKNOWN_RATE = 0.005  # the share of ids that training hides, so that each field's "unknown" is learned
 

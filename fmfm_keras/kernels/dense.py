@@ -41,7 +41,9 @@ def outputs_from_rows(
     """The model's outputs. `rows` has a tensor for each of the `gathered_parts` of each of the `layers`."""
     remaining = iter(rows)
     parts = {layer: [next(remaining) for _ in gathered_parts(layer)] for layer in layers}
-    outputs = {layer: output_from_gathered(layer, parts[layer], features) for layer in layers}
+    outputs: dict[keras.layers.Layer, Any] = {
+        layer: output_from_gathered(layer, parts[layer], features) for layer in layers
+    }
     outputs[input_layer_of(model)] = features  # the kernels have done its id dropout
     return run_in_parts(model, features, known=outputs, training=training)
 

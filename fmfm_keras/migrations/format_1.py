@@ -55,5 +55,4 @@ def settings_as_then(settings: Settings, recipe: defaults.Recipe) -> Settings:
         dense_share=0.75 * recipe.evidence,
         table_momentum=True,
         may_use_kernels=False,
-        moves_numbers=False,
     )

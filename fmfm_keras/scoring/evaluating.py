@@ -17,7 +17,7 @@ from fmfm_keras.scoring.predicting import unwrapped
 from fmfm_keras.scoring.predictors import AnyModel, Predictor, all_predictions, predictor_of
 from fmfm_keras.scoring.scored import Scored, check_sampled_label, concatenated
 from fmfm_keras.sources import Batch, Source
-from fmfm_keras.sources.values.cells import Column, offsets_of
+from fmfm_keras.sources.values.cells import Column
 from fmfm_keras.sources.values.keys import keys_of, tokens_in
 
 MOST_SEGMENTS = 10_000

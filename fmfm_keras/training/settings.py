@@ -42,7 +42,6 @@ class Settings:
         ffm_rate_ratio: The rate of FFM's kernel over the learning rate.
         dense_share: Of the learning rate, for the weights that are no tables.
         table_momentum: As in `LazyAdam`.
-        moves_numbers: Whether neighbouring buckets swap some of their rows.
         may_use_kernels: False for a run that began on plain ops, whose random draws the kernels do not repeat.
     """
 
@@ -57,7 +56,6 @@ class Settings:
     rules: Rules = field(default_factory=Rules)
     dense_share: float = 1.0
     table_momentum: bool = False
-    moves_numbers: bool = True
     may_use_kernels: bool = True
     penalty_factor: float = 1.0
 
@@ -75,7 +73,6 @@ def chosen_settings(config: Config, model: keras.Model, data: PreparedData) -> S
         penalty_factor=start.penalty_factor(data.learned_share),
         start_is_candidate=start.model is not None and not start.drops_a_field,
         pruning=_pruning(config, model),
-        moves_numbers=not start.is_compiled,
         ffm_rate_ratio=defaults.FFM_RATE_RATIO,
     )
     return with_asked_length(settings, config)

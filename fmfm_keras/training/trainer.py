@@ -17,7 +17,6 @@ from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.scoring.scored import Scored
 from fmfm_keras.sources.prefetch import prefetch
 from fmfm_keras.training.bias_calibration import calibrate_bias
-from fmfm_keras.training.bucket_jitter import BucketJitter
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import PreparedData
@@ -47,7 +46,6 @@ class Trainer:
         checks = data.training.rows // max(settings.rules.rows_between_checks, 2 * data.validation.rows)
         checks = min(max(checks, 1), settings.rules.most_checks)
         self._check_steps = {self._steps * i // checks for i in range(1, checks)}  # besides the epoch's end
-        self._jitter = BucketJitter(data.encoder, config.seed) if settings.moves_numbers else None
         callbacks = [*config.callbacks, *([Prune(**settings.pruning)] if settings.pruning else [])]  # type: ignore[arg-type]
         self._pruning = [callback for callback in callbacks if isinstance(callback, Prune)]
         self._has_batch_callbacks = any(map(_watches_batches, callbacks))
@@ -187,10 +185,7 @@ class Trainer:
 
     def _prepared_batches(self) -> Iterator[Any]:
         """Those that are left of this epoch. Another thread makes them, a few at a time, since waking it takes time."""
-        epoch, step = self.progress.epoch, self.progress.step
-        tables = self.data.training.batches(self.settings.batch_size, epoch, step)
-        if self._jitter:
-            tables = map(self._jitter.applied, tables, itertools.count(epoch * self._steps + step))
+        tables = self.data.training.batches(self.settings.batch_size, self.progress.epoch, self.progress.step)
         prepared = map(self._stepper.prepare, tables)
         if self.config.distribution.workers.count > 1:  # the workers exchange rows, which only the main thread may do
             return prepared

@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import fmfm_keras as fk
-from fmfm_keras.data import encoded
-from fmfm_keras.data.store import RowStore
-from fmfm_keras.training.bucket_jitter import BucketJitter
 from tests.support import ids_of
 
 ROWS = 20_000
@@ -85,19 +82,3 @@ def test_a_new_amount_scores_as_its_neighbours_and_a_frequent_one_keeps_its_own(
     asked = [levels[-9], levels[-9] + 1, 2 * levels[-1], levels[-5], levels[3] - 1]
     scores = fk.predict(fk.train(rows, "y", verbose=False), {"job": ["a"] * 5, "gain": asked})
     np.testing.assert_allclose(scores, [0.9, 0.9, 0.9, 0.1, 0.1], atol=0.12)
-
-
-def test_moves_go_one_bucket_keep_the_counts_and_spare_the_rest():
-    random = np.random.default_rng(0)
-    x = random.choice([0, 1, 2, 3, np.nan], ROWS, p=[0.7, 0.05, 0.05, 0.1, 0.1])
-    rows = {"job": random.choice(list("abcd"), ROWS), "x": x, "y": random.integers(2, size=ROWS)}
-    encoder = fk.FieldEncoder.fit(fk.Schema([fk.Categorical("job"), fk.Numeric("x")], "y"), rows)
-    (table,) = RowStore(encoder, encoder.read(rows), None).chunks()
-    before, after = (encoded.matrix_of(t["ids"], "int32") for t in (table, BucketJitter(encoder, 0).applied(table, 0)))
-    steps = after - before
-    assert not steps[:, 0].any()
-    assert not steps[np.isnan(x), 1].any()
-    assert set(steps[:, 1]) == {-1, 0, 1}
-    assert np.mean(steps[x == 1, 1] != 0) == pytest.approx(0.6, abs=0.05)
-    assert np.mean(steps[x == 0, 1] != 0) == pytest.approx(0.3 * 0.05 / 0.7, abs=0.005)
-    np.testing.assert_allclose(np.bincount(after[:, 1]), np.bincount(before[:, 1]), atol=80)

@@ -176,13 +176,6 @@ class Field:
     def learner(self, learning: Learning) -> Learner:
         return _IdCounter(self, learning)
 
-    def chances_of_moving(self, counts: np.ndarray) -> np.ndarray | None:
-        """For ids in an order, `(2, ids)`: how often `train` puts the id below, and the one above, in each id's place.
-
-        `counts` has the training rows of each id.
-        """
-        return None
-
     # Encoding
 
     def encode(self, raw: Raw, lookups: Lookups) -> Encoded:

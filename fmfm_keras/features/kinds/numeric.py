@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras import defaults
-from fmfm_keras.features.buckets import FIRST_BUCKET, BucketLearner
+from fmfm_keras.features.buckets import BucketLearner
 from fmfm_keras.features.kinds.base import Field, Learner, Learning
 from fmfm_keras.features.kinds.drift import FEWEST_VALUES, missing_drift
 from fmfm_keras.features.kinds.encoded import Encoded, EncodedColumn, Raw
@@ -76,18 +76,6 @@ class Numeric(Field):
             values = [None] * len(names) if encoded.values is None else np.asarray(encoded.values)
             columns |= dict(zip(names, map(EncodedColumn, np.asarray(encoded.ids), values)))
         return columns
-
-    def chances_of_moving(self, counts: np.ndarray) -> np.ndarray | None:
-        """Two neighbours swap equally many rows, so a frequent value neither floods a rare one nor loses its own."""
-        if self.encoding not in defaults.MOST_SWAPPED:
-            return None
-        own, chances = counts[FIRST_BUCKET:], np.zeros((2, len(counts)))
-        swapped = np.minimum(
-            defaults.NEIGHBOUR_SHARE * np.minimum(own[:-1], own[1:]), defaults.MOST_SWAPPED[self.encoding]
-        )
-        chances[0, FIRST_BUCKET + 1 :] = swapped / np.maximum(own[1:], 1e-9)
-        chances[1, FIRST_BUCKET:-1] = swapped / np.maximum(own[:-1], 1e-9)
-        return chances
 
     def sample_values(self, lookups: Lookups, random: np.random.Generator, count: int) -> dict[str, pa.Array]:
         vocabulary = lookups.vocabulary(self.name)
