@@ -1,4 +1,4 @@
-"""The C library's allocator, one setting of which can halve the time of a training step."""
+"""The C library's allocator, one setting of which makes FmFM's training step on a CPU about 1.3 times as fast."""
 
 import ctypes
 import functools
@@ -6,7 +6,6 @@ import os
 import platform
 
 _TOP_PAD, _MMAP_THRESHOLD = -2, -3  # from glibc's malloc.h
-_MADV_COLLAPSE, _HUGE_PAGE = 25, 2 << 20  # from Linux's mman-common.h
 
 
 def keep_freed_memory() -> None:
@@ -23,16 +22,6 @@ def keep_freed_memory() -> None:
 def give_back_freed_memory() -> None:
     if library := _untuned_glibc():
         library.malloc_trim(0)
-
-
-def use_huge_pages(address: int, size: int) -> None:
-    """Asks Linux to hold this memory in pages of 2 MB, as numpy does for its arrays. A kernel that cannot does nothing.
-
-    With small pages, nearly every row of a large table misses the processor's cache of addresses.
-    """
-    skipped = -address % _HUGE_PAGE
-    if (library := _untuned_glibc()) and (length := (size - skipped) // _HUGE_PAGE * _HUGE_PAGE) > 0:
-        library.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), _MADV_COLLAPSE)
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 import keras
 import numpy as np
 
-from fmfm_keras import allocator
 from fmfm_keras.core import tensorflow_only
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -71,10 +70,6 @@ class VariableMemory:
             self._held = self._read(self._no_rows)
             self._addresses = np.array([address_of(tensor) for tensor in self._held], np.int64)
         return self._addresses
-
-    def use_huge_pages(self) -> None:
-        for address, tensor in zip(self.addresses().tolist(), self._held):
-            allocator.use_huge_pages(address, 4 * tensor.shape.num_elements())
 
     def make_fast(self) -> None:
         """For a caller that lets go of the variables after every step."""

@@ -20,8 +20,6 @@ from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
 from fmfm_keras.training.steps.base import Stepper
 
-_STEPS_OF_A_LONG_EPOCH = 16
-
 
 class NotSeparable(Exception):
     """The model uses a table besides the rows that the kernels gather, or does not use those."""
@@ -65,8 +63,6 @@ class StepperOnKernels(Stepper):
         logs = self._step(prepared, seed)
         self._steps_taken = self.steps_taken + 1
         self._epoch_steps += 1
-        if self._epoch_steps == _STEPS_OF_A_LONG_EPOCH:  # moving the tables takes as long as a few steps
-            self.memory.use_huge_pages()
         self._epoch_loss += logs["loss"]
         return logs | {"loss": self._epoch_loss / self._epoch_steps}
 
