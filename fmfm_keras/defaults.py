@@ -28,8 +28,7 @@ PATIENCE = 3
 FFM_RATE_RATIO = 13.0  # the rate of FFM's kernel, whose optimizer is Adagrad, over the learning rate
 # The AUC is level once the rows are in order, however far off their probabilities are, so log loss counts too.
 LEAST_FALL = 0.003  # a log loss this far below the lowest shows that training has not stalled
-LOSS_WORTH = 0.05  # when the log loss reaches a new low, this share of its fall is added to the AUC
-CLEAR_FALL = 0.02  # a new low this far below the log loss of the kept weights replaces them, whatever the AUC
+ENTROPY_WEIGHT = 0.3  # the best weights have the highest AUC minus this much of the normalized entropy
 LEARNING_RATE_DECAY = 0.5  # after each validation that shows no progress
 PENALTY_GROWTH = 2.0  # likewise
 AVERAGE_DECAY = 0.6  # of the running average of the weights, from one validation to the next

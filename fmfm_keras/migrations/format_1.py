@@ -12,8 +12,6 @@ _RULES = Rules(
     penalty_growth=3.0,
     average_decay=0.7,
     least_fall=0.003,
-    loss_worth=0.05,
-    clear_fall=0.02,
     rows_between_checks=2_000_000,
     most_checks=1_000_000,
 )

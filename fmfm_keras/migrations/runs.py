@@ -22,7 +22,15 @@ from fmfm_keras.training.settings import Settings, recipe_of, with_asked_length
 from fmfm_keras.workers import ALONE
 
 _FILES_AS_IN_FORMAT_1 = "files in the order of text"
-_FORMER_SETTINGS = ("remembers_pairs", "penalty_follows_signal", "usual_signal", "most_penalty", "moves_numbers")
+_FORMER_SETTINGS = (
+    "remembers_pairs",
+    "penalty_follows_signal",
+    "usual_signal",
+    "most_penalty",
+    "moves_numbers",
+    "loss_worth",
+    "clear_fall",
+)
 
 
 def migrated_run(config: Config, checkpoint: Checkpoint, identity: Identity, stored: State) -> Run | None:

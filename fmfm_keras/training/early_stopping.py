@@ -15,9 +15,7 @@ from fmfm_keras.training.settings import Rules
 from fmfm_keras.training.snapshots import Snapshot, assign, snapshots_of
 
 _DIVERGED = 1.5  # times the log loss of a model that has learned nothing
-_LEAST_GAIN = 2e-5
-_RUINED = 1.5  # times the lowest log loss; such weights are not kept, whatever their AUC
-_NEAR = 1.05  # nor are weights clearly worse than the click rate alone, once others have come so near to it
+_LEAST_GAIN = 2e-5  # a smaller gain is kept, but is no progress
 
 
 @dataclass
@@ -90,23 +88,20 @@ class EarlyStopping:
     def judge(self, score: float, loss: float, progress: Progress) -> bool:
         """Keep the model's present weights if they are the best so far, and say whether they are.
 
-        The best weights are chosen by `score`. The AUC of a small validation set is noisy, and says nothing of how
-        far the probabilities are off. So the log loss counts too, but only at a new low, since otherwise one that
-        swings could trade the score away step by step.
+        The AUC of a small validation set is noisy, and says nothing of how far the probabilities are off. So the
+        normalized entropy counts beside `score`: the loss over that of a constant prediction.
         """
-        rules, lowest = self._rules, progress.lowest_loss or loss
-        gain = np.inf if progress.best is None else score - progress.best
-        fall = (progress.best_loss or loss) - loss if loss < lowest else 0.0
-        constant = progress.constant_loss or np.inf
-        is_ruined = loss > _RUINED * lowest or (lowest < _NEAR * constant and loss > _NEAR**2 * constant)
-        gain = -np.inf if is_ruined else gain + rules.loss_worth * fall
-        is_best = gain > 0 or fall > rules.clear_fall * loss
-        moving = gain > _LEAST_GAIN or loss < (1 - rules.least_fall) * lowest
-        progress.stale_checks, progress.lowest_loss = 0 if moving else progress.stale_checks + 1, min(lowest, loss)
-        if is_best:
+        gain, lowest_loss = np.inf, progress.lowest_loss or loss
+        if progress.best is not None:
+            entropy_fall = ((progress.best_loss or loss) - loss) / (progress.constant_loss or 1.0)
+            gain = score - progress.best + self._rules.entropy_weight * entropy_fall
+        is_progress = gain > _LEAST_GAIN or loss < (1 - self._rules.least_fall) * lowest_loss
+        progress.stale_checks = 0 if is_progress else progress.stale_checks + 1
+        progress.lowest_loss = min(lowest_loss, loss)
+        if gain > 0:
             progress.best, progress.best_loss = score, loss
             self.keep(progress)
-        return is_best
+        return gain > 0
 
     def keep(self, progress: Progress) -> None:
         """Take the model's present weights for the best so far."""

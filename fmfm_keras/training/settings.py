@@ -24,8 +24,7 @@ class Rules:
     penalty_growth: float = field(default_factory=lambda: defaults.PENALTY_GROWTH)
     average_decay: float = field(default_factory=lambda: defaults.AVERAGE_DECAY)
     least_fall: float = field(default_factory=lambda: defaults.LEAST_FALL)
-    loss_worth: float = field(default_factory=lambda: defaults.LOSS_WORTH)
-    clear_fall: float = field(default_factory=lambda: defaults.CLEAR_FALL)
+    entropy_weight: float = field(default_factory=lambda: defaults.ENTROPY_WEIGHT)
     rows_between_checks: int = field(default_factory=lambda: defaults.ROWS_BETWEEN_CHECKS)
     most_checks: int = field(default_factory=lambda: defaults.MOST_CHECKS)
 

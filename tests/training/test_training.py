@@ -203,10 +203,10 @@ def test_training_goes_on_while_the_auc_is_level_and_the_log_loss_falls():
 
 
 def test_a_swinging_log_loss_does_not_trade_the_auc_away():
-    selection, progress = EarlyStopping([], Rules()), Progress({})
+    selection, progress = EarlyStopping([], Rules()), Progress({}, constant_loss=0.55)
     for auc, loss in [(0.8, 0.45), (0.8001, 0.5), (0.798, 0.45), (0.7981, 0.5), (0.796, 0.45)]:
         selection.judge(auc, loss, progress)
-    assert (progress.best, progress.stale_checks) == (0.8001, 3)
+    assert (progress.best, progress.stale_checks) == (0.8, 4)
 
 
 def test_weights_that_a_callback_sets_at_the_end_of_an_epoch_stay():

@@ -195,7 +195,7 @@ def test_shrink_holds_out_the_rows_that_train_did(rows, split_of):
 
 
 def test_a_clearly_lower_log_loss_beats_a_noisy_auc_and_a_ruined_one_loses():
-    selection, progress = EarlyStopping([], Rules()), Progress({})
+    selection, progress = EarlyStopping([], Rules()), Progress({}, constant_loss=0.69)
     kept = [selection.judge(auc, loss, progress) for auc, loss in [(0.8, 0.6), (0.79, 0.598), (0.79, 0.55), (0.9, 2.0)]]
     assert kept == [True, False, True, False]
 
