@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fmfm_keras import defaults, sources
+from fmfm_keras.data.count_fields import with_count_fields
 from fmfm_keras.data.labelled import require_varied_labels, with_some_label
 from fmfm_keras.data.splits.choosing import SplitOptions, chosen_split
 from fmfm_keras.data.splits.split import Split
@@ -15,12 +16,11 @@ from fmfm_keras.features import FieldEncoder, Schema
 from fmfm_keras.features.drift import warn_of_drift
 from fmfm_keras.features.encoder import require_known_values
 from fmfm_keras.features.record import SeenRows
+from fmfm_keras.scoring.leaks import warn_of_leaks
 from fmfm_keras.sources import Conventions, Source, Stored
 from fmfm_keras.sources.batch import fold
 from fmfm_keras.sources.sharing import Sharing
 from fmfm_keras.training.config import Config
-from fmfm_keras.training.count_fields import with_count_fields
-from fmfm_keras.training.leaks import warn_of_leaks
 from fmfm_keras.training.pretrained import with_pretrained_tokens
 from fmfm_keras.training.reporting import say
 from fmfm_keras.workers import WorkerGroup
@@ -129,7 +129,10 @@ def _fitted_encoder(config: Config, split: Split, conventions: Conventions) -> F
     batches = split.training()
     if split.rule.learns_held_out:
         batches = itertools.chain(batches, split.held_out(is_down_sampled=True))
-    schema = with_count_fields(split.schema, split, config)
+    schema = with_count_fields(split, adds_fields=bool(config.columns.memory))
+    if config.verbose:
+        for field in schema.fields[len(split.schema.fields) :]:
+            say(f"Added {field!r}.")
     max_absent = defaults.MAX_ABSENT if config.max_absent is None else config.max_absent
     encoder = FieldEncoder.fit_batches(
         schema, batches, config.start.encoder, max_absent, conventions, config.distribution.workers, config.epochs != 0

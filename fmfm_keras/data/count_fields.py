@@ -12,19 +12,16 @@ from fmfm_keras.features.counts.choosing import CountSample, chosen_groups
 from fmfm_keras.features.counts.table import FOLDS
 from fmfm_keras.features.examples import mixed
 from fmfm_keras.sources.values.keys import keys_of
-from fmfm_keras.training.config import Config
-from fmfm_keras.training.reporting import say
 
 _SAMPLE_NUMBERS = 20_000_000  # rows times columns
 
 
-def with_count_fields(schema: Schema, split: Split, config: Config) -> Schema:
-    """With the fields that `memory=True` asks for. With `time=`, all count fields count only earlier rows."""
-    fields = [*schema.fields, *(_chosen_fields(schema, split) if config.columns.memory else ())]
+def with_count_fields(split: Split, adds_fields: bool) -> Schema:
+    """The split's schema. With `time=`, all its count fields count only earlier rows."""
+    schema = split.schema
+    fields = [*schema.fields, *(_chosen_fields(schema, split) if adds_fields else ())]
     if split.timestamps:
         fields = [field.by_time(split.timestamps.name, split.timestamps.format) for field in fields]
-    for field in fields[len(schema.fields) :] if config.verbose else ():
-        say(f"Added {field!r}.")
     changed = schema.with_fields(fields)
     changed.reasons = schema.reasons
     return changed

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fmfm_keras as fk
+from fmfm_keras.scoring.leaks import warn_of_leaks
 from fmfm_keras.sources import Stored
-from fmfm_keras.training.leaks import warn_of_leaks
 
 ROWS = 4000
 
