@@ -26,7 +26,7 @@ if not is_starting_as_a_command():
     from fmfm_keras.scoring import compare, evaluate, predict
     from fmfm_keras.serving import export, recommend
     from fmfm_keras.sources import Files, join
-    from fmfm_keras.training.settings import settings_of
+    from fmfm_keras.training.hyperparameters import settings_of
     from fmfm_keras.training.train import train
 
 __version__ = "0.4.0.dev0"

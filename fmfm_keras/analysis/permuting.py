@@ -11,7 +11,7 @@ from fmfm_keras.scoring.exports import lacks_schema
 from fmfm_keras.scoring.intervals import difference
 from fmfm_keras.scoring.predictors import AnyModel, all_predictions
 from fmfm_keras.sources import Batch, Source, Stored, not_empty
-from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.sources.row_sample import RowSample
 
 
 def importance(

@@ -20,9 +20,9 @@ from fmfm_keras.models.structure import quadratic_structures
 from fmfm_keras.runtime import require_tensorflow_backend, tf
 from fmfm_keras.scoring import evaluate
 from fmfm_keras.sources import Source, Stored
+from fmfm_keras.training.hyperparameters import recipe_of
 from fmfm_keras.training.identity import digest_of_weights
 from fmfm_keras.training.runs import seeded
-from fmfm_keras.training.settings import recipe_of
 from fmfm_keras.training.train import train
 
 

@@ -7,7 +7,7 @@ from fmfm_keras.features.coder import Coder
 from fmfm_keras.features.kinds import Field
 from fmfm_keras.features.schema import Schema
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.sources.row_sample import RowSample
 
 _SAMPLE_ROWS = 5_000
 

@@ -12,7 +12,7 @@ from fmfm_keras.features.kinds import Field
 from fmfm_keras.features.kinds.drift import COMPARED_TOKENS, FEWEST_VALUES
 from fmfm_keras.features.vocabulary import Vocabulary
 from fmfm_keras.sources import Batch
-from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.sources.row_sample import RowSample
 
 _SAMPLE_ROWS = 2_000
 

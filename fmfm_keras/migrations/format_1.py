@@ -5,7 +5,7 @@ from dataclasses import replace
 from fmfm_keras import defaults
 from fmfm_keras.features import Categorical, Schema
 from fmfm_keras.features.guessing.numbers import REPEATING_AMOUNTS
-from fmfm_keras.training.settings import Rules, Settings
+from fmfm_keras.training.hyperparameters import Rules, Settings
 
 _RULES = Rules(
     learning_rate_decay=0.5,

@@ -16,9 +16,9 @@ from fmfm_keras.sources.reader import given_parts
 from fmfm_keras.training.checkpoint import Checkpoint, State
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import Preparation, PreparedData
+from fmfm_keras.training.hyperparameters import Settings, recipe_of, with_asked_length
 from fmfm_keras.training.identity import Identity, differences, digest_of_weights
 from fmfm_keras.training.runs import ResumedRun, Run, digests_of
-from fmfm_keras.training.settings import Settings, recipe_of, with_asked_length
 from fmfm_keras.workers import ALONE
 
 _FILES_AS_IN_FORMAT_1 = "files in the order of text"

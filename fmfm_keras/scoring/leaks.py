@@ -12,7 +12,7 @@ from fmfm_keras.features import Field, Schema
 from fmfm_keras.features.labels import Label
 from fmfm_keras.scoring.measures import auc
 from fmfm_keras.sources import Batch, Stored
-from fmfm_keras.sources.sampling import without_dictionaries
+from fmfm_keras.sources.row_sample import without_dictionaries
 from fmfm_keras.sources.values import cells
 
 _ROWS_OF_EACH_CLASS = 4_000

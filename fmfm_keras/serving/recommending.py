@@ -22,7 +22,7 @@ from fmfm_keras.serving.exclusions import Exclusions
 from fmfm_keras.serving.ranker import Ranker
 from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.reader import read_all
-from fmfm_keras.sources.sampling import without_dictionaries
+from fmfm_keras.sources.row_sample import without_dictionaries
 
 
 def recommend(

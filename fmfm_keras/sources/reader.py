@@ -19,7 +19,7 @@ from fmfm_keras.sources.file_reader import read_file
 from fmfm_keras.sources.files import File, Files
 from fmfm_keras.sources.formats import frames
 from fmfm_keras.sources.prefetch import prefetch
-from fmfm_keras.sources.sampling import without_dictionaries
+from fmfm_keras.sources.row_sample import without_dictionaries
 from fmfm_keras.sources.spool import Spool
 
 type Source = Any

@@ -11,7 +11,7 @@ from fmfm_keras.errors import DataError
 from fmfm_keras.sources.batch import Batch, Origin, Request
 from fmfm_keras.sources.files import File
 from fmfm_keras.sources.reader import Combined, Share, Source, Stored, column_in_no_row, name_of, parts_of, read
-from fmfm_keras.sources.sampling import RowSample
+from fmfm_keras.sources.row_sample import RowSample
 from fmfm_keras.workers import WorkerGroup
 
 

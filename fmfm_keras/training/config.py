@@ -1,6 +1,5 @@
 """`Config`: what `train` was asked for, checked before any data is read."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,101 +7,16 @@ from time import monotonic
 
 import keras
 
-from fmfm_keras.core.tensorflow_only import is_on_cpu
-from fmfm_keras.core.walk import walk
 from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import Label
 from fmfm_keras.features.labels import as_labels
-from fmfm_keras.kernels import can_compile
-from fmfm_keras.kernels.dense import tables_for_kernels
-from fmfm_keras.layers.table_layer import TableLayer
-from fmfm_keras.runtime import Strategy, tf
-from fmfm_keras.scoring.measures import check_rates
 from fmfm_keras.scoring.scored import check_sampled_label
 from fmfm_keras.sources import Source
+from fmfm_keras.training.distribution import Distribution
+from fmfm_keras.training.down_sampling import DownSampling
 from fmfm_keras.training.pretrained import Pretrained
 from fmfm_keras.training.start import SchemaOptions, Start
 from fmfm_keras.training.validation import Monitor
-from fmfm_keras.workers import WorkerGroup
-
-
-@dataclass(frozen=True)
-class DownSampling:
-    """The shares of the negative rows that are kept.
-
-    Attributes:
-        by_train: `negative_rate`, the share of the source's negative rows that `train` keeps.
-        in_source: The share that the source had kept already.
-        in_validation: The same for the rows that validate.
-    """
-
-    by_train: float
-    in_source: float
-    in_validation: float
-
-    @classmethod
-    def of(
-        cls, negative_rate: float, sampled: float | None, valid_sampled: float | None, has_valid: bool, start: Start
-    ) -> DownSampling:
-        """Raises if it is unclear whether the data was down-sampled."""
-        check_rates(negative_rate=negative_rate, sampled_rate=sampled, valid_sampled_rate=valid_sampled)
-        if sampled is None and (record := start.record) and record.sampled_rate != 1:
-            raise ValueError(
-                f"The model was trained on a file that kept {record.sampled_rate} of its negative rows. Say whether "
-                f"this one does too: sampled_rate={record.sampled_rate}, or sampled_rate=1 if it is complete."
-            )
-        if has_valid and valid_sampled is None and sampled not in (None, 1):
-            raise ValueError(
-                f"Say whether valid was down-sampled too: valid_sampled_rate={sampled}, or valid_sampled_rate=1 if not."
-            )
-        return cls(negative_rate, sampled or 1.0, (valid_sampled if has_valid else sampled) or 1.0)
-
-    @property
-    def in_training(self) -> float:
-        """Of all negative examples, the share that the model trains on."""
-        return self.by_train * self.in_source
-
-
-@dataclass(frozen=True)
-class Distribution:
-    """The devices and machines of a run.
-
-    Attributes:
-        workers: The strategy's workers, among which the data is divided.
-        each_has_kernels: On CPUs each worker has a plain model of its own, and they keep those equal. That is
-            the faster way.
-    """
-
-    strategy: Strategy
-    workers: WorkerGroup
-    each_has_kernels: bool
-
-    @classmethod
-    def of(cls, strategy: Strategy | None, start: Start) -> Distribution:
-        strategy = strategy or tf.distribute.get_strategy()
-        workers, model, replicas = WorkerGroup.of(strategy), start.model, strategy.num_replicas_in_sync
-        if model and start.is_in_place and replicas > 1:
-            if not strategy.extended.variable_created_in_scope(model.weights[0].value):
-                raise ValueError("Build the model inside `with strategy.scope():`, or pass a builder's name.")
-            return cls(strategy, workers, each_has_kernels=False)
-        each_has_kernels = (
-            1 < workers.count == replicas
-            and is_on_cpu()
-            and can_compile()
-            and not tf.distribute.has_strategy()
-            and keras.config.dtype_policy().name == "float32"
-            and (model is None or _has_only_tables_for_kernels(model))
-        )
-        return cls(strategy, workers, each_has_kernels)
-
-    def scope(self) -> contextlib.AbstractContextManager[object]:
-        """In which the variables of the model and of its optimizer are made."""
-        return contextlib.nullcontext() if self.each_has_kernels else self.strategy.scope()
-
-
-def _has_only_tables_for_kernels(model: keras.Model) -> bool:
-    tables = tables_for_kernels(model)
-    return bool(tables) and len(tables) == len(walk(model, TableLayer)) and not walk(model, keras.layers.Embedding)
 
 
 @dataclass(frozen=True)

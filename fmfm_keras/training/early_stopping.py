@@ -11,7 +11,7 @@ from fmfm_keras import allocator
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.kernels.memory import values_of
 from fmfm_keras.scoring.measures import constant_log_loss
-from fmfm_keras.training.settings import Rules
+from fmfm_keras.training.hyperparameters import Rules
 from fmfm_keras.training.snapshots import Snapshot, assign, snapshots_of
 
 _DIVERGED = 1.5  # times the log loss of a model that has learned nothing

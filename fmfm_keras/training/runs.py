@@ -15,9 +15,9 @@ from fmfm_keras.sources import Stored
 from fmfm_keras.training.checkpoint import Checkpoint, State
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import Preparation, PreparedData, prepare
+from fmfm_keras.training.hyperparameters import Rules, Settings, chosen_settings, with_asked_length
 from fmfm_keras.training.identity import Identity, differences
 from fmfm_keras.training.pretrained import start_from
-from fmfm_keras.training.settings import Rules, Settings, chosen_settings, with_asked_length
 from fmfm_keras.training.trainer import Trainer
 
 _seeding = threading.RLock()

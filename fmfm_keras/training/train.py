@@ -13,8 +13,10 @@ from fmfm_keras.features.labels import Labels
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import Strategy
 from fmfm_keras.sources import Source
-from fmfm_keras.training.auto import best_of_candidates
-from fmfm_keras.training.config import Config, Distribution, DownSampling
+from fmfm_keras.training.auto_model import best_of_candidates
+from fmfm_keras.training.config import Config
+from fmfm_keras.training.distribution import Distribution
+from fmfm_keras.training.down_sampling import DownSampling
 from fmfm_keras.training.pretrained import TokenVectors, frozen_fields
 from fmfm_keras.training.resume import opened_run
 from fmfm_keras.training.start import AUTO, SchemaOptions, start_for

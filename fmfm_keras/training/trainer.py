@@ -21,8 +21,8 @@ from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import PreparedData
 from fmfm_keras.training.early_stopping import EarlyStopping, Progress, refuse_divergence
+from fmfm_keras.training.hyperparameters import Settings, settings_of
 from fmfm_keras.training.reporting import EpochProgress, say
-from fmfm_keras.training.settings import Settings, settings_of
 from fmfm_keras.training.steps.choosing import stepper_for
 from fmfm_keras.training.validation import Validation
 

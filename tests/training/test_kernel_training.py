@@ -1,7 +1,9 @@
 """`fk.train` on the kernels does what it does on plain ops."""
 
+import math
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -181,12 +183,35 @@ def test_weights_that_wait_in_a_file_give_the_same_run(monkeypatch):
     np.testing.assert_equal(fk.train(ROWS, **options).get_weights(), in_memory)
 
 
-@pytest.mark.parametrize(("name", "copies"), [("lr", 4), ("fmfm", 8)])
-def test_the_memory_guard_counts_all_that_training_holds(name, copies, weighted, monkeypatch):
-    model = fk.models.BUILDERS[name](weighted)
-    monkeypatch.setattr(fk.limits, "machine_memory", lambda: copies * 4 * model.count_params())
+def bytes_held_in_training(name, encoder, folder):
+    """Those of the model's and the optimizer's variables, and the most that NumPy and Python held beside them."""
+    variables = []
+
+    def note_variables(*_):
+        variables[:] = [*noting.model.variables, *noting.model.optimizer.variables]
+
+    noting = keras.callbacks.LambdaCallback(on_epoch_end=note_variables)
+    model = fk.models.BUILDERS[name](encoder)
+    tracemalloc.start()
+    try:
+        fk.train(ROWS, model=model, callbacks=[noting], checkpoint_dir=folder, **OPTIONS)
+        _, most_beside = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return most_beside + sum(4 * math.prod(variable.shape) for variable in variables)
+
+
+@pytest.mark.parametrize("name", ["fmfm", "ffm"])
+def test_the_memory_guard_refuses_only_a_machine_that_is_too_small(name, tmp_path, monkeypatch):
+    fields = [fk.Categorical(name, hash_buckets=400_000) for name in ("user", "item")]
+    encoder = fk.FieldEncoder.fit(fk.Schema(fields, "click"), ROWS)
+    fk.train(ROWS, model=name, schema=encoder.schema, **OPTIONS)  # loads the kernels
+    held = bytes_held_in_training(name, encoder, tmp_path)
+    monkeypatch.setattr(fk.limits, "machine_memory", lambda: 0.9 * held)
     with pytest.raises(MemoryError, match=r"Training [\d,]+ weights would take.*Lower embedding_dim"):
-        fk.train(ROWS, model=model, **OPTIONS)
+        fk.train(ROWS, model=fk.models.BUILDERS[name](encoder), **OPTIONS)
+    monkeypatch.setattr(fk.limits, "machine_memory", lambda: 1.5 * held)
+    assert fk.train(ROWS, model=fk.models.BUILDERS[name](encoder), **OPTIONS).history.history["loss"]
 
 
 @pytest.mark.parametrize("name", ["fm", "ffm"])

@@ -11,7 +11,7 @@ import fmfm_keras as fk
 from fmfm_keras import defaults
 from fmfm_keras.core import tensorflow_only
 from fmfm_keras.training.early_stopping import EarlyStopping, Progress
-from fmfm_keras.training.settings import Rules
+from fmfm_keras.training.hyperparameters import Rules
 from tests.support import EVERY_KIND, every_kind, randomized
 
 

@@ -12,7 +12,7 @@ from fmfm_keras.features import input_layer_of
 from fmfm_keras.serving.learned_rows import refuse_learned_rows
 from fmfm_keras.training import data as training_data
 from fmfm_keras.training.early_stopping import EarlyStopping, Progress
-from fmfm_keras.training.settings import Rules
+from fmfm_keras.training.hyperparameters import Rules
 from tests.support import user_item_log
 
 

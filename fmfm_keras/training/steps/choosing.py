@@ -14,7 +14,7 @@ from fmfm_keras.models.wiring import by_label
 from fmfm_keras.optimizers import LazyAdam
 from fmfm_keras.runtime import tf
 from fmfm_keras.training.config import Config
-from fmfm_keras.training.settings import Settings
+from fmfm_keras.training.hyperparameters import Settings
 from fmfm_keras.training.steps.base import Stepper
 from fmfm_keras.training.steps.ffm import FFMStepper
 from fmfm_keras.training.steps.kernel import KernelStepper, NotSeparable
