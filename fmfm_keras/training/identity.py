@@ -4,6 +4,7 @@ import hashlib
 import json
 import weakref
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import keras
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from fmfm_keras.callbacks import Prune
 from fmfm_keras.core.walk import walk
 from fmfm_keras.features.labels import as_labels
+from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.training.config import Config
-from fmfm_keras.training.start import NewModel
+from fmfm_keras.training.start import NewModel, Start
 
 type Identity = dict[str, object]
 
@@ -21,14 +23,23 @@ _NO_SETTINGS = ("name", "shared_object_id", "module", "registered_name", "build_
 
 _WEIGHTS, _OPTIMIZER = "the starting model's weights", "the optimizer"
 
-_started_from: weakref.WeakKeyDictionary[keras.Model, dict[str | None, Identity]] = weakref.WeakKeyDictionary()
+
+@dataclass(frozen=True)
+class _Beginning:
+    """How a model began the run that trained it in place, and the digest of the weights that it was left with."""
+
+    identity: Identity
+    record: TrainingRecord | None
+    digest_after: str
+
+
+_beginnings = weakref.WeakKeyDictionary[keras.Model, _Beginning]()
 
 
 def identity_of(config: Config) -> Identity:
     start, asked = config.start, config.columns
     own, schema = start.model if start.is_in_place else None, asked.schema
     builder: list[object] = [start.builder, start.builder_options] if isinstance(start, NewModel) else [None, {}]
-    digest = config.start.model and digest_of_weights(config.start.model)
     identity = {
         "the schema": [
             schema.to_dict() | {"format_version": None} if schema else None,
@@ -39,7 +50,7 @@ def identity_of(config: Config) -> Identity:
             config.max_absent,
         ],
         "the model": _settings_of(_own_layers(own)) if own else builder,
-        _WEIGHTS: digest,
+        _WEIGHTS: start.model and digest_of_weights(start.model),
         _OPTIMIZER: _settings_of([own.optimizer, own.loss]) if own and own.compiled else config.learning_rate,
         "pretrained": [[field, given.digest(), field in config.frozen] for field, given in config.pretrained.items()],
         "batch_size": config.batch_size,
@@ -51,7 +62,8 @@ def identity_of(config: Config) -> Identity:
         "the replicas": config.distribution.strategy.num_replicas_in_sync,
         "the pruning": [callback.get_config() for callback in config.callbacks if isinstance(callback, Prune)],
     }
-    if before := own and _started_from.get(own, {}).get(digest):
+    if beginning := _beginning_of(own):
+        before = beginning.identity
         identity[_WEIGHTS] = before[_WEIGHTS]
         if isinstance(now := identity[_OPTIMIZER], dict) and isinstance(then := before[_OPTIMIZER], dict):
             now |= {path: value for path, value in then.items() if path.endswith("/learning_rate")}
@@ -76,9 +88,21 @@ def digest_of_weights(model: keras.Model) -> str:
     return state.hexdigest()
 
 
-def remember_start(model: keras.Model, identity: Identity) -> None:
+def remember_start(model: keras.Model, identity: Identity, record: TrainingRecord | None) -> None:
     """A model that was trained in place may be passed again to go on, though its weights and its rate have moved."""
-    _started_from[model] = {digest_of_weights(model): {name: identity[name] for name in (_WEIGHTS, _OPTIMIZER)}}
+    _beginnings[model] = _Beginning(identity, record, digest_of_weights(model))
+
+
+def record_at_start(start: Start) -> TrainingRecord | None:
+    """What the model had learned when the run began that is now resumed."""
+    beginning = _beginning_of(start.model) if start.is_in_place else None
+    return beginning.record if beginning else start.record
+
+
+def _beginning_of(model: keras.Model | None) -> _Beginning | None:
+    """None if its weights have been changed since."""
+    beginning = _beginnings.get(model) if model else None
+    return beginning if beginning and beginning.digest_after == digest_of_weights(model) else None
 
 
 def _own_layers(model: keras.Model) -> list[keras.layers.Layer]:

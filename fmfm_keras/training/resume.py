@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fmfm_keras.migrations.runs import migrated_run
 from fmfm_keras.training.checkpoint import Checkpoint
 from fmfm_keras.training.config import Config
-from fmfm_keras.training.identity import identity_of, remember_start
+from fmfm_keras.training.identity import identity_of, record_at_start, remember_start
 from fmfm_keras.training.runs import ResumedRun, Run
 from fmfm_keras.workers import local_replicas
 
@@ -35,5 +35,6 @@ def opened_run(config: Config, folder: str | os.PathLike[str] | None) -> Iterato
             else:
                 run = Run(config, checkpoint, identity)
         if config.start.model and config.start.is_in_place:  # it may be passed again, with the weights that it has then
-            stack.callback(remember_start, config.start.model, identity)
+            record = record_at_start(config.start) if stored else config.start.record
+            stack.callback(remember_start, config.start.model, identity, record)
         yield run

@@ -16,7 +16,7 @@ from fmfm_keras.training.checkpoint import Checkpoint, State
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import Preparation, PreparedData, prepare
 from fmfm_keras.training.hyperparameters import Rules, Settings, chosen_settings, with_asked_length
-from fmfm_keras.training.identity import Identity, differences
+from fmfm_keras.training.identity import Identity, differences, record_at_start
 from fmfm_keras.training.pretrained import start_from
 from fmfm_keras.training.trainer import Trainer
 
@@ -83,6 +83,7 @@ class ResumedRun(Run):
         self.preparation = Preparation(None if is_in_place else checkpoint.encoder(), split=self.split)
 
     def split(self, options: SplitOptions, rows: Stored, schema: Schema) -> Split:
+        options = dataclasses.replace(options, record=record_at_start(self.config.start))
         return split_by(SplitRule(**self.stored["split"]), options, rows, schema)
 
     def check_data(self, data: PreparedData) -> None:

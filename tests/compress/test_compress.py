@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 import fmfm_keras as fk
 from fmfm_keras.compress.pca import principal_bases
-from fmfm_keras.layers import table_layer
+from fmfm_keras.embedding import tables
 from tests.support import every_kind, job, randomized, serve, sweep
 
 N, M, K, P = 39, 39 * 3, 16, 741
@@ -42,7 +42,7 @@ def test_cost_gives_the_papers_figures(name, parameters, flops, cached, wide):
 
 @pytest.mark.parametrize("variance", [0.7, 0.95])
 def test_pca_matches_scikit_learn_on_repeated_rows(variance, monkeypatch):
-    monkeypatch.setattr(table_layer, "_CHUNK_ROWS", 64)
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 64)
     random = np.random.default_rng(0)
     layer, counts = fk.layers.FieldEmbedding([300], 12), random.zipf(2, 300)
     layer.build()

@@ -142,6 +142,7 @@ def test_noise_validates_at_chance_and_predicts_a_constant(way):
     options = {"overrides": [fk.Counts("counts", GROUPS)], "epochs": 3, "verbose": False}
     if way == "retried":
         noise = pd.concat([noise, noise.assign(latency=noise.latency + 0.01)])
+        options |= {"model": "lr"}  # embeddings would learn rows that come twice by heart, with or without counts
     elif way == "valid overlaps":
         options |= {"valid": pd.concat([noise[:2000], fresh[:2000]]), "model": "lr"}
     elif way == "warm on the same rows":

@@ -149,8 +149,8 @@ def test_schemas_and_encoders_are_stored_readably(encoder, requests, tmp_path):
     stored = json.loads((tmp_path / "schema.json").read_text())
     assert (stored["format_version"], stored["fields"][0]["kind"]) == (3, "Categorical")
     assert fk.Schema.load(tmp_path / "schema.json") == EVERY_KIND
-    with pytest.raises(ValueError, match="format version 3"):
-        fk.Schema.from_dict(stored | {"format_version": 3})
+    with pytest.raises(ValueError, match="format version 4"):
+        fk.Schema.from_dict(stored | {"format_version": 4})
     encoder.save(tmp_path)
     np.testing.assert_equal(ids_of(requests, fk.FieldEncoder.load(tmp_path)), ids_of(requests, encoder))
 

@@ -54,7 +54,7 @@ def each_item(items, example):
 
 def trainer_of(layer, masks_seed=0):
     layer.build()
-    moments = [keras.Variable(np.zeros(table.shape, np.float32)) for table in 2 * layer.tables]
+    moments = [keras.Variable(np.zeros(table.shape, np.float32)) for table in 2 * list(layer.tables)]
     return TableTrainer([randomized(layer)], moments, masks_seed)
 
 
@@ -132,7 +132,7 @@ def test_property_the_ffm_kernel_matches_loops(seed):
     ffm_by_loops(items, *expected, pairs, labels, weights, 0.05, model)
     model.compile(fk.optimizers.LazyAdam(0.05, dense_share=0.5), SampledCrossentropy(0.5))
     stepper = FFMStepper(model, ffm_structure(model), len(table), seed, rate_ratio=10)  # a tenth in the first step
-    stepper.step(stepper.prepare(table), 1.0)
+    stepper.step(stepper.prepare(table))
     stepper.release()
     for found, wanted in zip(keras.tree.flatten(arrays()), keras.tree.flatten(expected), strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5)

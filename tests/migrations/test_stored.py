@@ -5,7 +5,9 @@ import shutil
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import fmfm_keras as fk
 from tests.stored import write
@@ -121,15 +123,22 @@ def resumed_scores(name, tmp_path):
     return fk.predict(model, options["source"], keep=[])[output].to_numpy()[:40], np.array(then)
 
 
-@pytest.mark.parametrize("name", ["held_out", "with_valid", "warm", "ffm", "labels", "auto"])
+@pytest.mark.parametrize("name", ["held_out", "with_valid", "warm", "labels"])
 def test_a_checkpoint_of_0_3_0_resumes_to_nearly_the_same_scores(name, tmp_path):
     """Not to the very same, since the penalty of its last epochs no longer follows the validation loss."""
     np.testing.assert_allclose(*resumed_scores(name, tmp_path), atol=0.01)
 
 
-@pytest.mark.parametrize("name", ["by_time", "warm_memory"])
-def test_one_whose_bias_or_memory_was_fitted_at_the_end_keeps_its_order(name, tmp_path):
+@pytest.mark.parametrize("name", ["by_time", "warm_memory", "ffm"])
+def test_one_that_now_ends_in_another_way_keeps_its_order(name, tmp_path):
+    """Its bias or its memory was fitted at the end, or another epoch was kept."""
     assert np.corrcoef(*resumed_scores(name, tmp_path))[0, 1] > 0.9
+
+
+def test_one_of_auto_ends_in_a_blend_that_fits_no_worse(tmp_path):
+    now, then = resumed_scores("auto", tmp_path)
+    clicks = pd.read_csv(min((STORED / "0.3.0/log").iterdir()))["click"][:40]
+    assert log_loss(clicks, now) <= log_loss(clicks, then)
 
 
 def test_one_that_would_have_got_a_memory_of_pairs_ends_without(tmp_path):

@@ -33,7 +33,7 @@ print(fk.predict(keras.saving.load_model("model.keras"), json.load(sys.stdin)).t
     assert len(set(found[: len(TOKENS)])) == len(TOKENS)
     with zipfile.ZipFile(tmp_path / "model.keras") as archive:
         config = archive.read("config.json")
-    assert b'"format_version": 2' in config
+    assert b'"format_version": 3' in config
     assert b"Lambda" not in config
 
 

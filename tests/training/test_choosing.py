@@ -39,12 +39,12 @@ def test_a_blend_is_the_mean_of_the_logits_and_goes_everywhere(encoder, requests
 
 
 def test_auto_finds_what_fmfm_misses_and_resumes(capsys, tmp_path):
-    options = {"valid": VALID, "epochs": 6}
+    options = {"valid": VALID, "epochs": 6, "memory": False}  # with counts, validation sees fewer than scoring does
     model = fk.train(TRAIN, "click", model="auto", checkpoint_dir=tmp_path, **options)
     settings = fk.settings_of(model)
     assert [row["model"] for row in settings["tried"]][:4] == list(defaults.CANDIDATES)
     assert settings["reason"] in capsys.readouterr().out
-    alone = fk.train(TRAIN, "click", memory=True, verbose=False, **options)
+    alone = fk.train(TRAIN, "click", verbose=False, **options)
     assert settings["tried"][0]["auc"] == pytest.approx(fk.evaluate(alone, VALID)["auc"], abs=1e-5)
     assert fk.evaluate(model, TEST)["auc"] > fk.evaluate(alone, TEST)["auc"] + 0.01
     steps = []

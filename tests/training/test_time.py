@@ -116,8 +116,11 @@ def test_a_warm_start_is_calibrated_on_the_next_day(trained):
     assert after["calibration"] == pytest.approx(1, abs=0.04)
 
 
-def test_a_model_of_ones_own_goes_on_after_its_pass_over_the_latest_rows(tmp_path):
+@pytest.mark.parametrize("has_trained", [False, True])
+def test_a_model_of_ones_own_goes_on_after_its_pass_over_the_latest_rows(has_trained, tmp_path):
     model = fk.models.fm(fk.FieldEncoder.fit(fk.Schema.infer(LOG, "click"), LOG))
+    if has_trained:
+        fk.train(LOG[:5000], model=model, time="when", epochs=1, verbose=False)
     for epochs in (1, 2):
         fk.train(LOG, model=model, time="when", epochs=epochs, checkpoint_dir=tmp_path, verbose=False)
     assert len(model.history.history["loss"]) == 2
