@@ -272,7 +272,7 @@ class TableLayer(BaseLayer):
 
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         for i, weight in enumerate(self._own_weights()):
-            store[str(i)] = weight.numpy()
+            store[str(i)] = keras.ops.convert_to_tensor(weight)  # Keras copies it, and an array would be a second copy
         self.penalty.save(store)
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:

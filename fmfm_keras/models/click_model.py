@@ -56,7 +56,7 @@ class ClickModel(keras.Model):
         for part in [*walk(self), *([optimizer] if optimizer and optimizer.built else [])]:
             before.append((part, {}))
             part.save_own_variables(before[-1][1])
-        before = [(part, {key: np.array(value) for key, value in store.items()}) for part, store in before]
+        before = [(part, keras.tree.map_structure(keras.ops.convert_to_numpy, store)) for part, store in before]
         try:
             super().load_weights(filepath, skip_mismatch, **kwargs)
         except BaseException:

@@ -191,7 +191,7 @@ def bytes_held_in_training(name, encoder, folder):
         variables[:] = [*noting.model.variables, *noting.model.optimizer.variables]
 
     noting = keras.callbacks.LambdaCallback(on_epoch_end=note_variables)
-    model = fk.models.BUILDERS[name](encoder)
+    model = fk.models.BUILDERS[name](encoder, embedding_dim=16)
     tracemalloc.start()
     try:
         fk.train(ROWS, model=model, callbacks=[noting], checkpoint_dir=folder, **OPTIONS)
@@ -207,11 +207,12 @@ def test_the_memory_guard_refuses_only_a_machine_that_is_too_small(name, tmp_pat
     encoder = fk.FieldEncoder.fit(fk.Schema(fields, "click"), ROWS)
     fk.train(ROWS, model=name, schema=encoder.schema, **OPTIONS)  # loads the kernels
     held = bytes_held_in_training(name, encoder, tmp_path)
+    model = fk.models.BUILDERS[name](encoder, embedding_dim=16)
     monkeypatch.setattr(fk.limits, "machine_memory", lambda: 0.9 * held)
     with pytest.raises(MemoryError, match=r"Training [\d,]+ weights would take.*Lower embedding_dim"):
-        fk.train(ROWS, model=fk.models.BUILDERS[name](encoder), **OPTIONS)
+        fk.train(ROWS, model=model, **OPTIONS)
     monkeypatch.setattr(fk.limits, "machine_memory", lambda: 1.5 * held)
-    assert fk.train(ROWS, model=fk.models.BUILDERS[name](encoder), **OPTIONS).history.history["loss"]
+    assert fk.train(ROWS, model=model, **OPTIONS).history.history["loss"]
 
 
 @pytest.mark.parametrize("name", ["fm", "ffm"])
