@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmfm_keras import defaults, sources
+from fmfm_keras.core.walk import walk
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.features.vocabulary import Vocabulary
+from fmfm_keras.layers import FieldLinear
 from fmfm_keras.layers.table_layer import Dims, TableLayer
 from fmfm_keras.models.embeddings import embedding_tables, tokens_of, vocabulary_number
 from fmfm_keras.sources import Request, Source
@@ -150,6 +152,15 @@ def start_from(
                 table.tables.write(number, ids, np.where(places[ids, None] >= 0, own[places[ids]], others))
             if field in frozen:
                 table.frozen = tuple(dict.fromkeys((*table.frozen, field)))
+    if not earlier:
+        _zero_linear_weights(model, [owner in given_owners for owner in map(owners.get, encoder.layout.names)])
+
+
+def _zero_linear_weights(model: keras.Model, has_vectors: Sequence[bool]) -> None:
+    """Random weights on such long vectors would make the first predictions wild. The flags are by field."""
+    for linear in walk(model, FieldLinear):
+        if len(linear.dims) == len(has_vectors):
+            linear.kernel.assign(np.where(np.repeat(has_vectors, linear.dims)[:, None], 0, linear.kernel.numpy()))
 
 
 def _require_coverage(

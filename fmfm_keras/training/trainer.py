@@ -102,7 +102,8 @@ class Trainer:
             pruning.on_train_end()
         if stepper.model is not model:
             calibrate_bias(model, [training, held_out], self.config.sampling.in_training, stepper.is_on_kernels)
-        self._say(f"Then learned from the {held_out.rows:,} held-out rows too.")
+        which = "latest" if self.config.time_column else "held-out"
+        self._say(f"Then learned from the {held_out.rows:,} {which} rows too.")
 
     def _record(self) -> TrainingRecord:
         start, seen, split = self.config.start, self.data.seen, self.data.split

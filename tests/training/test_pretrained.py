@@ -86,3 +86,8 @@ def test_a_table_must_cover_the_data_or_what_is_new_in_it():
     today = LOG.assign(item=np.where(np.arange(len(LOG)) < 10, "new", LOG["item"]))
     warm = started(np.ones((1, 4)), ["new"], today, warm_start=started(VECTORS))
     np.testing.assert_allclose(rows_of(warm, ["new"]), np.sqrt(np.mean(rows_of(warm) ** 2)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["fmfm", "fwfm"])
+def test_the_first_predictions_are_about_as_good_as_the_click_rate(name):
+    assert fk.evaluate(started(VECTORS, model=name), LOG)["normalized_entropy"] < 1.05

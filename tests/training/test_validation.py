@@ -126,6 +126,13 @@ def test_a_rolling_window_never_validates_on_what_was_trained_on(
         trained_on |= examples(training) | examples(held)
 
 
+def test_a_window_with_few_new_rows_holds_out_more_of_them(split_of):
+    days = [frame(1000, day=day) for day in range(8)]
+    model, _, _ = split_of(pd.concat(days[:7]), valid=days[0])
+    _, _, held = split_of(pd.concat(days[1:]), warm_start=model)
+    assert 350 < len(held) < 450  # four tenths of the one new day
+
+
 @pytest.mark.parametrize("way", ["joined ids", "numbers in the log"])
 def test_nor_does_one_whose_joined_values_have_changed(way, split_of):
     rows = user_item_log(6000, 0, 900, 900)

@@ -15,7 +15,7 @@ from fmfm_keras.features.record import SeenRows, TrainingRecord
 from fmfm_keras.sources import Stored
 from fmfm_keras.workers import WorkerGroup
 
-_FEWEST_NEW_ROWS = 2_000  # to validate on, or a tenth of the usual number if that is less
+_ENOUGH_NEW_ROWS = 2_000  # to validate on, however large the source is
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,9 @@ def chosen_split(options: SplitOptions, rows: Stored, schema: Schema) -> Split:
 
     all_rows = workers.total(rows.rows)
     share = min(defaults.HOLDOUT_SHARE, defaults.MAX_HOLDOUT_ROWS / all_rows)
-    fewest_rows = min(_FEWEST_NEW_ROWS, share * all_rows / 10) if has_trained else 0
-    for held_share in (share, 2 * share, 4 * share):  # where the usual share holds no click or too few new rows
+    # The share grows while it holds no click, or under half of the usual rows are new. At the last, a tenth will do.
+    for held_share, least_of_usual in ((share, 0.5), (2 * share, 0.5), (4 * share, 0.1)):
+        fewest_rows = min(_ENOUGH_NEW_ROWS, least_of_usual * share * all_rows) if has_trained else 0
         held_from = split.timestamps.start_of_latest(held_share) if split.timestamps else 0.0
         candidate = split.with_rule(held_share=held_share, held_from=held_from)
         is_lacking = any(lacking_values(schema, part, workers) for part in (candidate.held_out(), candidate.training()))
