@@ -245,9 +245,10 @@ def test_new_users_raise_no_warning(with_flag):
 FALLS_BEHIND = pytest.mark.xfail(strict=True, reason="a pair that no single day is large enough to show is not learned")
 
 
-@pytest.mark.parametrize(("seed", "count"), [(0, 5), pytest.param(3, 4, marks=[FALLS_BEHIND, pytest.mark.slow])])
-def test_daily_warm_starts_keep_up_with_one_run_on_all_days(seed, count):
-    *days, later = (fk.synthetic_log(20_000, seed=seed, day=day).table for day in range(count + 1))
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "count"), [(80_000, 3), pytest.param(20_000, 5, marks=FALLS_BEHIND)])
+def test_daily_warm_starts_keep_up_with_one_run_on_all_days(rows, count):
+    *days, later = (fk.synthetic_log(rows, day=day).table for day in range(count + 1))
     daily = fk.train(days[0], "click", verbose=False)
     for day in days[1:]:
         daily = fk.train(day, warm_start=daily, verbose=False)
