@@ -1,4 +1,4 @@
-"""Tells the kernels of a model's table layers, and runs them."""
+"""Describes a model's table layers to the kernels, and runs the kernels."""
 
 import functools
 import importlib

@@ -69,7 +69,7 @@ class BilinearInteraction(BaseLayer):
     # The matrices
 
     @property
-    def has_matrices(self) -> bool:
+    def is_bilinear(self) -> bool:
         return True
 
     def matrix(self, f: int, g: int) -> np.ndarray:

@@ -30,7 +30,7 @@ class FFMInteraction(BaseLayer):
     g < f, else g - 1.
     """
 
-    has_matrices = False  # a field has another embedding for each partner
+    is_bilinear = False  # a field has another embedding for each partner
 
     def __init__(self, pairs: Pairs | None = None, reduce: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)

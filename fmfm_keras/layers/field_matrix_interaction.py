@@ -18,6 +18,7 @@ from fmfm_keras.layers.matrix_panels import Panels
 from fmfm_keras.layers.quadratic_forms import panel_form, panel_form_for_training, row_dots
 from fmfm_keras.tensor import Tensor
 
+# A panel is a few neighbouring columns of the matrix L below, without the zeros above its diagonal.
 _SPARSEST_PANELS = 0.15  # of all pairs' weights. With fewer, a product for each field costs less than one for all.
 _WIDEST_DENSE = 1536  # past this a full square matrix costs more than it saves
 
@@ -60,20 +61,20 @@ class FieldMatrixInteraction(BilinearInteraction):
     ) -> None:
         super().__init__(pairs, reduce, **kwargs)
         self.activation = keras.activations.get(activation)
-        if not self.has_matrices:
-            self.role = None
+        if not self.is_bilinear:
+            self.role = None  # so that shrinking, the cache and explain do not take it for a plain pair term
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         self._shapes = np.array(self.dims)[self.field_pairs.array[:, ::-1]]  # of each M
-        self._memberships: UserDict[tuple[int, ...], backend.Constant] = UserDict()
+        self._memberships: UserDict[tuple[int, ...], backend.Constant] = UserDict()  # Keras would track a dict
         weights = int(self.pair_sizes().sum())
         shape = (len(self._shapes), self.dims[0], self.dims[0]) if len(set(self.dims)) == 1 else (weights,)
         is_identity = isinstance(self.kernel_initializer, keras.initializers.Identity)
         self.kernel = self._add_kernel(shape, initializer=self._identities if is_identity else None)
 
         weights_of_all_pairs = (sum(self.dims) ** 2 - np.dot(self.dims, self.dims)) / 2
-        is_one_form = self.has_matrices and self.reduce and weights >= _SPARSEST_PANELS * weights_of_all_pairs
+        is_one_form = self.is_bilinear and self.reduce and weights >= _SPARSEST_PANELS * weights_of_all_pairs
         self._panels = Panels(self.dims, self.field_pairs.array) if is_one_form else None
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
@@ -82,7 +83,7 @@ class FieldMatrixInteraction(BilinearInteraction):
         if self._panels is None:
             first, *rest = (row_dots(projected, others) for _, projected, others in self._projected(inputs))
             return sum(rest, first)
-        x, panels = self.joined(inputs), self._panels.of(self.kernel, training)  # the panels are L's columns
+        x, panels = self.joined(inputs), self._panels.of(self.kernel, training)
         if training and sum(self.dims) <= _WIDEST_DENSE:
             return panel_form_for_training(x, *panels)
         return panel_form(x, panels)
@@ -123,7 +124,7 @@ class FieldMatrixInteraction(BilinearInteraction):
         return flat.reshape(shape)
 
     @property
-    def has_matrices(self) -> bool:
+    def is_bilinear(self) -> bool:
         return self.activation is keras.activations.linear
 
     def matrices(self) -> dict[Pair, np.ndarray]:
@@ -134,8 +135,8 @@ class FieldMatrixInteraction(BilinearInteraction):
         return self._shapes.prod(axis=1)
 
     def flops(self, features: int = 0) -> int:
-        last = self._shapes.min(axis=1) if self.has_matrices else self._shapes[:, 0]
-        return int(2 * self.pair_sizes().sum() + np.sum(2 * last + 1))
+        dot_lengths = self._shapes.min(axis=1) if self.is_bilinear else self._shapes[:, 0]
+        return int(2 * self.pair_sizes().sum() + np.sum(2 * dot_lengths + 1))
 
     def for_serving(self, store: Store) -> StandIn | None:
         """The panels are laid out once, not for each request."""

@@ -54,9 +54,9 @@ class RunOfFormat2(ResumedRun):
     def split(self, options: SplitOptions, rows: Stored, schema: Schema) -> Split:
         return split_as_then(self.stored["split"], options, rows, schema, self.config.start.drops_a_field)
 
-    def model(self, data: PreparedData) -> keras.Model:
+    def build_model(self, data: PreparedData) -> keras.Model:
         """The checkpoint holds the weights without those of a memory of pairs, unless the user compiled the model."""
-        self._whole = super().model(data)
+        self._whole = super().build_model(data)
         return self._whole if self.config.start.is_compiled else without_memory(self._whole)
 
     def result(self, trained: keras.Model) -> keras.Model:
@@ -113,10 +113,10 @@ class RunOfFormat1(Run):
                 "inferred as another kind today: declare it as it was then, with overrides=.",
             )
 
-    def model(self, data: PreparedData) -> keras.Model:
+    def build_model(self, data: PreparedData) -> keras.Model:
         data.encoder.recipe = format_1.Recipe.like(data.encoder.recipe)
         try:
-            return super().model(data)
+            return super().build_model(data)
         finally:
             del data.encoder.recipe
 

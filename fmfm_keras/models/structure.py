@@ -28,7 +28,7 @@ class Structure:
 
     @property
     def is_quadratic(self) -> bool:
-        return self.pairs is not None and self.pairs.has_matrices
+        return self.pairs is not None and self.pairs.is_bilinear
 
     @functools.cached_property
     def _matrices(self) -> dict[Pair, np.ndarray]:

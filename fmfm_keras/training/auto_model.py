@@ -107,7 +107,7 @@ def _tried(
     config = replace(config, start=NewModel(name, schema=config.start.schema), callbacks=[*config.callbacks, stopper])
     with opened_run(config, checkpoint_dir and Path(checkpoint_dir, name)) as run:
         data = earlier[0].trainer.data if earlier else run.prepare_data()
-        trainer = run.trainer(data)
+        trainer = run.build_trainer(data)
         trainer.fit()
     scored = Scored.of(trainer.model, data.validation.chunks(), on_kernels=trainer.is_on_kernels)
     scored = scored.pooled(data.validation.workers)

@@ -51,8 +51,9 @@ class Config:
     def __post_init__(self) -> None:
         counts = {"patience": self.patience, "batch_size": self.batch_size}
         check_positive(**{name: count for name, count in counts.items() if count is not None})
-        if (self.epochs or 0) < 0 or self.seed < 0:
-            raise ValueError(f"epochs and seed must be 0 or more, got {self.epochs} and {self.seed}.")
+        for name, count in {"epochs": self.epochs, "seed": self.seed, "max_absent": self.max_absent}.items():
+            if count is not None and (count < 0 or count % 1):
+                raise ValueError(f"{name} must be 0 or more, and a whole number; got {count!r}.")
         if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
             raise ValueError(
                 f"learning_rate must be above 0, got {self.learning_rate}. To train nothing, pass epochs=0."

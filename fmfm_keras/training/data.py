@@ -61,17 +61,17 @@ class PreparedData:
     seen: SeenRows
 
 
-def prepare(config: Config, resumed: Preparation) -> PreparedData:
+def prepare(config: Config, from_checkpoint: Preparation) -> PreparedData:
     start, workers = config.start, config.distribution.workers
-    encoder = resumed.encoder or (start.encoder if start.is_in_place else None)
+    encoder = from_checkpoint.encoder or (start.encoder if start.is_in_place else None)
     reader = encoder or start.encoder
-    conventions = reader.conventions if reader else resumed.conventions or Conventions()
-    schema, rows, valid = _read(config, encoder.schema if encoder else start.schema, conventions, resumed)
+    conventions = reader.conventions if reader else from_checkpoint.conventions or Conventions()
+    schema, rows, valid = _read(config, encoder.schema if encoder else start.schema, conventions, from_checkpoint)
 
     options = SplitOptions(
         config.seed, config.sampling.by_train, config.time_column, bool(valid), start.record, start.is_warm, workers
     )
-    split = (resumed.split or chosen_split)(options, rows, schema)
+    split = (from_checkpoint.split or chosen_split)(options, rows, schema)
     validation = split.held_out if valid is None else valid.__iter__
     require_varied_labels(schema, split.training(), f"the training data ({rows.name})", workers)
     if valid or split.rule.held_share:
@@ -82,7 +82,7 @@ def prepare(config: Config, resumed: Preparation) -> PreparedData:
     if start.encoder:
         warn_of_drift(start.encoder, rows, [field for field in start.encoder.schema.fields if field in schema.fields])
     encoder = encoder or _fitted_encoder(config, split, conventions)
-    if resumed.split is None:
+    if from_checkpoint.split is None:
         require_known_values(encoder, split.training(), start.encoder if start.has_trained else None)
     if valid:
         warn_of_drift(encoder, valid)
@@ -97,7 +97,7 @@ def prepare(config: Config, resumed: Preparation) -> PreparedData:
 
 
 def _read(
-    config: Config, schema: Schema | None, conventions: Conventions, resumed: Preparation
+    config: Config, schema: Schema | None, conventions: Conventions, from_checkpoint: Preparation
 ) -> tuple[Schema, Stored, Stored | None]:
     """The schema, which is inferred if it is None, and this worker's rows of the source and of `valid`."""
     workers = config.distribution.workers
@@ -105,7 +105,7 @@ def _read(
     source = sharing.own_part(config.source)
     if schema is None:
         source, schema = _parse_and_infer(source, config, conventions, sharing)
-        schema = resumed.inferred_as_then(schema) if resumed.inferred_as_then else schema
+        schema = from_checkpoint.inferred_as_then(schema) if from_checkpoint.inferred_as_then else schema
     rows = _stored(schema, source, conventions, workers, _other_columns(config))
     sharing.require_columns()
     del source  # and with it the copy that inference parsed

@@ -35,9 +35,15 @@ class Progress:
     start_loss: float | None = None  # in validation, where the start was validated
     constant_loss: float | None = None  # in validation, of the click rate alone
 
+    def is_done(self, patience: int) -> bool:
+        return self.done or self.stale_checks >= patience
+
 
 class EarlyStopping:
-    """A running average of the weights from check to check, which is what gets validated, and the best of those."""
+    """Keeps the best weights, and counts the validations since the last progress.
+
+    What gets validated is a running average of the weights from check to check.
+    """
 
     def __init__(self, weights: Sequence[keras.Variable], rules: Rules) -> None:
         self._weights, self._rules = list(weights), rules

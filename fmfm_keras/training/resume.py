@@ -14,7 +14,7 @@ from fmfm_keras.workers import local_replicas
 
 @contextlib.contextmanager
 def opened_run(config: Config, folder: str | os.PathLike[str] | None) -> Iterator[Run]:
-    """No other run can use the folder meanwhile."""
+    """A new run, or the one that is saved in `folder`. No other run can use the folder meanwhile."""
     if folder is None:
         yield Run(config)
         return

@@ -38,10 +38,10 @@ class Run:
         with self.config.distribution.workers.failing_together():
             return prepare(self.config, self.preparation)
 
-    def trainer(self, data: PreparedData) -> Trainer:
+    def build_trainer(self, data: PreparedData) -> Trainer:
         self.check_data(data)
         with self.config.distribution.scope(), seeded(self.config.seed):
-            model = self.model(data)
+            model = self.build_model(data)
         settings = self.settings(model, data)
         if self.checkpoint:
             self.checkpoint.describe(self.state(data, settings), model)
@@ -50,7 +50,7 @@ class Run:
     def check_data(self, data: PreparedData) -> None:
         """Raise if this is not the data that the run began with."""
 
-    def model(self, data: PreparedData) -> keras.Model:
+    def build_model(self, data: PreparedData) -> keras.Model:
         config, start = self.config, self.config.start
         model = start.built(data.encoder, config.pretrained, config.sampling.in_training)
         start_from(model, config.pretrained, config.frozen, start.encoder if start.is_warm else None)
@@ -90,8 +90,8 @@ class ResumedRun(Run):
         if changed := differences(self.stored["data"], digests_of(data)):
             raise self.checkpoint.belongs_to_another_run(changed)
 
-    def model(self, data: PreparedData) -> keras.Model:
-        return super().model(data) if self.config.start.model else self.checkpoint.model()
+    def build_model(self, data: PreparedData) -> keras.Model:
+        return super().build_model(data) if self.config.start.model else self.checkpoint.model()
 
     def settings(self, model: keras.Model, data: PreparedData) -> Settings:
         stored = self.stored["settings"]

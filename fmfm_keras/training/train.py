@@ -59,7 +59,7 @@ def train(
     Args:
         source: The training data. It is parsed once.
         label: The label column, a `Label`, or a list of those. The schema is then inferred and shown.
-        valid: The validation data. By default a tenth of the rows, at most 500,000, is held out. A model that has
+        valid: The validation data. By default about a tenth of the rows, or 500,000, is held out. A model that has
             trained before validates only on rows that are new to it. If too few are, it trains for two epochs.
         model: A builder's name, "fmfm" by default, or "auto" for the best of several, or their blend. Or a model
             built on `encoder.inputs()`, which is trained in place, with its own optimizer and loss if it is compiled.
@@ -138,7 +138,7 @@ def train(
         return best_of_candidates(config, checkpoint_dir)
     with opened_run(config, checkpoint_dir) as run:
         data = run.prepare_data()
-        trainer = run.trainer(data)
+        trainer = run.build_trainer(data)
         trainer.fit()
-        trainer.learn_held_out_rows(trainer.model)
+        trainer.learn_held_out_rows(trainer.model)  # only with time= or in a warm start
         return run.result(trainer.model)

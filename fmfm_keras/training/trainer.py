@@ -23,6 +23,7 @@ from fmfm_keras.training.data import PreparedData
 from fmfm_keras.training.early_stopping import EarlyStopping, Progress, refuse_divergence
 from fmfm_keras.training.hyperparameters import Settings, settings_of
 from fmfm_keras.training.reporting import EpochProgress, say
+from fmfm_keras.training.snapshots import assign, snapshots_of
 from fmfm_keras.training.steps.choosing import stepper_for
 from fmfm_keras.training.validation import Validation
 
@@ -40,7 +41,8 @@ class Trainer:
         self.config, self.model, self.data, self.settings = config, model, data, settings
         self._checkpoint = checkpoint
         self._stepper = stepper_for(model, config, settings, data.training.rows)
-        self._compiled, self.is_on_kernels = self._stepper.model, self._stepper.is_on_kernels  # on the same layers
+        self._training_model = self._stepper.model  # compiled, and on the same layers as `model`
+        self.is_on_kernels = self._stepper.is_on_kernels
         self._steps = data.training.steps(settings.batch_size)
         self._epochs = settings.epochs if data.validation.rows else min(settings.epochs, defaults.UNVALIDATED_EPOCHS)
         checks = data.training.rows // max(settings.rules.rows_between_checks, 2 * data.validation.rows)
@@ -50,9 +52,9 @@ class Trainer:
         self._pruning = [callback for callback in callbacks if isinstance(callback, Prune)]
         self._has_batch_callbacks = any(map(_watches_batches, callbacks))
         self._callbacks = keras.callbacks.CallbackList(
-            callbacks, model=self._compiled, epochs=self._epochs, steps=self._steps, verbose=0
+            callbacks, model=self._training_model, epochs=self._epochs, steps=self._steps, verbose=0
         )
-        self._early_stopping = EarlyStopping(self._compiled.weights, settings.rules)
+        self._early_stopping = EarlyStopping(self._training_model.weights, settings.rules)
         restored = checkpoint and checkpoint.restore(self._stepper.variables, self._early_stopping)
         self._is_resumed, self.progress = restored is not None, restored or Progress({})
 
@@ -65,17 +67,17 @@ class Trainer:
             record.settings["kept_epoch"] = self.progress.best_epoch
             if self.progress.start_loss or not self.settings.start_is_candidate:  # format 1 did not note that loss
                 refuse_divergence(self.progress, self.data.encoder)
-            if self.progress.epoch and self._compiled is not self.model:
+            if self.progress.epoch and self._training_model is not self.model:
                 calibrate_bias(self.model, [self.data.training], self.config.sampling.in_training, self.is_on_kernels)
         except (KeyboardInterrupt, FloatingPointError) as error:
             if self._early_stopping.best:
-                error.model = self.model  # type: ignore[union-attr]
-                error.add_note("The model with the best weights so far is this error's .model.")
+                _attach(self.model, error)
             raise
         finally:
             self.model.history = keras.callbacks.History()
             self.model.history.history = self.progress.history
-            del self._stepper, self._compiled, self._callbacks, self._early_stopping  # which hold copies of the weights
+            # These hold copies of the weights.
+            del self._stepper, self._training_model, self._callbacks, self._early_stopping
 
     def learn_held_out_rows(self, model: keras.Model) -> None:
         """One last pass of the fitted `model`, or of a blend with it, where those rows are too new to leave unlearned.
@@ -88,12 +90,18 @@ class Trainer:
         stepper = stepper_for(model, self.config, settings, held_out.rows + training.rows)
         half = math.ceil(settings.batch_size / 2)
         earlier = training.batches(half, self.progress.epoch)
+        validated = snapshots_of(model.weights)
         try:
             stepper.set_penalty_factor(settings.penalty_factor)
             for step, rows in enumerate(held_out.batches(half)):
                 table = pa.concat_batches([rows, next(earlier, rows[:0])])[: stepper.batch_size]
                 self._lower_rate(stepper.model, share_done=step / held_out.steps(half))
                 self._require_finite(stepper.step(stepper.prepare(table))["loss"])
+        except (KeyboardInterrupt, FloatingPointError) as error:
+            stepper.release()
+            assign(model.weights, validated)
+            _attach(model, error)
+            raise
         finally:
             stepper.release()
             stepper.set_penalty_factor(1)
@@ -115,7 +123,7 @@ class Trainer:
 
     def _run_epochs(self) -> None:
         progress, logs = self.progress, {}
-        self._compiled.stop_training = False
+        self._training_model.stop_training = False
         with _maximizing_auc(self._callbacks.callbacks):
             try:
                 self._begin()
@@ -134,7 +142,7 @@ class Trainer:
 
     @property
     def _is_done(self) -> bool:
-        return self.progress.done or self.progress.stale_checks >= self.settings.patience
+        return self.progress.is_done(self.settings.patience)
 
     def _begin(self) -> None:
         if self._checkpoint:
@@ -151,30 +159,30 @@ class Trainer:
         with EpochProgress(progress.epoch, self._steps, progress.step, self.config.verbose) as bar:
             logs = self._steps_of_epoch(bar)
             bar.show(logs)
-        logs["learning_rate"] = float(keras.ops.convert_to_numpy(self._compiled.optimizer.learning_rate))
+        logs["learning_rate"] = float(keras.ops.convert_to_numpy(self._training_model.optimizer.learning_rate))
         if self._callbacks.callbacks:  # one that saves the model must get the weights that earned these logs
             with self._early_stopping.validated(is_best=progress.best_epoch == progress.epoch + 1):
                 self._callbacks.on_epoch_end(progress.epoch, logs)
         for name, value in logs.items():
             progress.history.setdefault(name, []).append(float(value))
         progress.epoch, progress.step = progress.epoch + 1, 0
-        progress.done |= self._compiled.stop_training
+        progress.done |= self._training_model.stop_training
         self._save()
         return logs
 
     def _steps_of_epoch(self, bar: EpochProgress) -> Logs:
-        """They end with a validation, however they end."""
+        """Take the steps that are left of the epoch. The last thing that it does is always to validate."""
         progress, logs = self.progress, {}
         for prepared in self._prepared_batches():
             logs = self._step(prepared)
             progress.step += 1
             bar.step()
-            if progress.step == self._steps or self._compiled.stop_training:
+            if progress.step == self._steps or self._training_model.stop_training:
                 break
             if progress.step in self._check_steps:
                 logs |= self._validate()
                 bar.show(logs)
-                if self._is_done or self._compiled.stop_training:
+                if self._is_done or self._training_model.stop_training:
                     return logs
             if self.config.is_out_of_time():
                 self._save()
@@ -197,7 +205,9 @@ class Trainer:
         if self._has_batch_callbacks:
             self._callbacks.on_train_batch_begin(progress.step)
         if not self.data.validation.rows:
-            self._lower_rate(self._compiled, share_done=(progress.epoch + progress.step / self._steps) / self._epochs)
+            self._lower_rate(
+                self._training_model, share_done=(progress.epoch + progress.step / self._steps) / self._epochs
+            )
         self._stepper.set_penalty_factor(settings.penalty_factor * settings.rules.penalty_growth**progress.stalls)
         logs = self._stepper.step(prepared)
         self._require_finite(logs["loss"])
@@ -223,7 +233,7 @@ class Trainer:
         is_pruned = all(callback.finished for callback in self._pruning)
         with self._early_stopping.averaged(restart=not is_pruned):
             self._callbacks.on_test_begin()
-            scored = Scored.of(self._compiled, rows.chunks(), on_kernels=self.is_on_kernels).pooled(rows.workers)
+            scored = Scored.of(self._training_model, rows.chunks(), on_kernels=self.is_on_kernels).pooled(rows.workers)
             found = Validation.of(scored, self.data.encoder, settings.monitor, self.config.sampling.in_validation)
             progress.constant_loss = found.constant_loss
             self._require_finite(found.loss)
@@ -232,7 +242,7 @@ class Trainer:
             if is_pruned and self._early_stopping.judge(found.score, found.loss, progress) and self._checkpoint:
                 self._checkpoint.save_best()
         if progress.stale_checks and settings.learning_rate is not None:
-            optimizer = self._compiled.optimizer
+            optimizer = self._training_model.optimizer
             optimizer.learning_rate = optimizer.learning_rate * settings.rules.learning_rate_decay
             progress.stalls += 1
         return {f"val_{name}": value for name, value in logs.items()}
@@ -258,6 +268,11 @@ class Trainer:
     def _say(self, text: str) -> None:
         if self.config.verbose:
             say(text)
+
+
+def _attach(model: keras.Model, error: BaseException) -> None:
+    error.model = model  # type: ignore[attr-defined]
+    error.add_note("The model with the best weights so far is this error's .model.")
 
 
 def _watches_batches(callback: keras.callbacks.Callback) -> bool:

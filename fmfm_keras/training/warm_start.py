@@ -1,4 +1,7 @@
-"""A copy of a trained model on grown vocabularies, and with any fields that were added."""
+"""A copy of a trained model on grown vocabularies, and with any fields that were added.
+
+`start.WarmStart` calls this, and sets the learning rate and the penalty of a warm start.
+"""
 
 from collections.abc import Callable
 

@@ -7,6 +7,7 @@ import pytest
 import fmfm_keras as fk
 from fmfm_keras import defaults
 from fmfm_keras.features import inference
+from fmfm_keras.training.trainer import Trainer
 
 ROWS = fk.synthetic_log(2000).table
 ENCODER = fk.FieldEncoder.fit(fk.Schema.infer(ROWS, "click"), ROWS)
@@ -34,6 +35,24 @@ def test_ctrl_c_leaves_the_best_weights_on_the_error_and_in_the_checkpoint(tmp_p
     np.testing.assert_array_equal(fk.predict(alone, ROWS), fk.predict(model, ROWS))
     finished = fk.train(ROWS, "click", valid=ROWS[:500], checkpoint_dir=tmp_path, epochs=0, verbose=False)
     assert fk.evaluate(finished, ROWS)["auc"] == pytest.approx(fk.evaluate(model, ROWS)["auc"], abs=1e-5)
+
+
+def test_ctrl_c_in_the_last_pass_leaves_the_weights_that_validated(monkeypatch):
+    rows = ROWS.to_pandas().assign(when=np.arange(len(ROWS)))
+    options = {"time": "when", "ignore": ["when"], "epochs": 2, "verbose": False}
+    with monkeypatch.context() as patched:
+        patched.setattr(Trainer, "learn_held_out_rows", lambda *_: None)
+        validated = fk.train(rows, "click", **options)
+    monkeypatch.setattr(Trainer, "_lower_rate", lambda *_, share_done: share_done > 0.5 and ctrl_c())
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fk.train(rows, "click", **options)
+    np.testing.assert_equal(caught.value.model.get_weights(), validated.get_weights())
+
+
+@pytest.mark.parametrize("wrong", [{"epochs": 0.5}, {"epochs": -1}, {"max_absent": -1}])
+def test_a_count_that_is_negative_or_a_fraction_is_refused(wrong):
+    with pytest.raises(ValueError, match=f"{next(iter(wrong))} must be 0 or more, and a whole number"):
+        fk.train(ROWS, "click", **wrong)
 
 
 def test_a_checkpoint_survives_other_defaults_another_inference_and_another_keras(tmp_path, monkeypatch):

@@ -55,7 +55,8 @@ def chosen_split(options: SplitOptions, rows: Stored, schema: Schema) -> Split:
     duplicates, seen = split.duplicates, split.seen
     natural = [unit for unit in dict.fromkeys([duplicates.count_unit, None]) if duplicates.are_natural(unit)]
     unsplit = split.with_rule(by_row=bool(natural))
-    if options.has_valid or (has_trained and not seen.sources and not seen.latest):  # it is unknown on which rows
+    has_trained_on_unknown_rows = has_trained and not seen.sources and not seen.latest
+    if options.has_valid or has_trained_on_unknown_rows:
         return unsplit
 
     count_unit = None if rule.time else natural[0] if natural else duplicates.count_unit

@@ -34,7 +34,7 @@ class Stepper:
         ]
 
     def prepare(self, table: pa.RecordBatch) -> Any:
-        """What `step` takes. It may run on another thread, a step ahead."""
+        """What `step` takes. It may run on another thread, some steps ahead."""
         raise NotImplementedError
 
     def step(self, prepared: Any) -> dict[str, float]:

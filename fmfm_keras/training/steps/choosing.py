@@ -75,7 +75,7 @@ def _is_distributed(strategy: tf.distribute.Strategy) -> bool:
 
 
 def _tables_to_train_in_kernels(model: keras.Model) -> list[TableLayer]:
-    """None unless the step is Keras's usual one with a plain `LazyAdam`, which is the one that the kernels take."""
+    """Empty unless the step is Keras's usual one with a plain `LazyAdam`, which is the one that the kernels take."""
     optimizer = model.optimizer
     if type(optimizer) is not LazyAdam or optimizer.clipnorm or optimizer.loss_scale_factor:
         return []

@@ -9,13 +9,13 @@ from fmfm_keras.features import FieldEncoder
 from fmfm_keras.kernels.descriptions import FFM_STATE
 from fmfm_keras.kernels.ffm import FFMRunner
 from fmfm_keras.models.structure import Structure
-from fmfm_keras.training.steps.kernel import PreparedBatch, StepperOnKernels
+from fmfm_keras.training.steps.kernel import KernelStepperBase, PreparedBatch
 
 _FIRST_SQUARES, _FIRST_ROW_SQUARES = 0.1, 0.001  # what the sums of squared gradients start from
 _WARM_UP_STEPS = 100  # Adagrad's first steps are its largest, and would undo a warm start
 
 
-class FFMStepper(StepperOnKernels):
+class FFMStepper(KernelStepperBase):
     """Minimises the same loss and penalty as the other steppers, by Adagrad after each example.
 
     The model's optimizer stays unbuilt. It holds the count of steps, and the learning rate that callbacks may change.

@@ -31,7 +31,7 @@ class PreparedBatch:
     targets: list[Tensor]  # each label, then the weights
 
 
-class StepperOnKernels(Stepper):
+class KernelStepperBase(Stepper):
     """What the steppers share whose kernels work in the memory of the model's variables.
 
     A step's random draws follow from the seed and the optimizer's count of steps, so a resumed run repeats them.
@@ -79,7 +79,7 @@ class StepperOnKernels(Stepper):
         self._steps_taken = None
 
 
-class KernelStepper(StepperOnKernels):
+class KernelStepper(KernelStepperBase):
     """Takes the step that `PlainStepper` takes with `LazyAdam`, apart from the random draws.
 
     Args:
@@ -113,7 +113,7 @@ class KernelStepper(StepperOnKernels):
         self._graph = DenseGraph(model, layers, self._dense_half, batch_size, specs, own_rows)
 
     def _dense_half(self, features: Features, rows: list[Tensor], *targets: Tensor) -> list[Tensor]:
-        """Steps on all but the tables. Returns Adam's step size, the loss and the metrics; then the rows' gradients."""
+        """Update the dense weights. Return Adam's step size, the loss and the metrics; then the rows' gradients."""
         labels, weights = keras.tree.pack_sequence_as(self._target_specs, targets)
         outputs, loss, of_rows, of_others = self._gradients(features, rows, labels, weights)
         size = self._step_on_others(of_others)

@@ -1,4 +1,4 @@
-"""A training step as one graph, on one device or on all the replicas of a strategy."""
+"""A training step as one TensorFlow graph, where the kernels cannot serve: on a GPU, say, or on several devices."""
 
 import keras
 import pyarrow as pa
