@@ -19,9 +19,11 @@ train, valid, test = frames = [pd.read_parquet(path) for path in paths]
 y_train, y_valid, y_test = (frame.pop(label) for frame in frames)
 categories = list(train.select_dtypes(exclude="floating"))
 for name in categories:
-    kind = str if library == "catboost" else pd.CategoricalDtype(train[name].astype(str).unique())
+    known = train[name].astype(str).unique()
     for frame in frames:
-        frame[name] = frame[name].astype(str).astype(kind)
+        frame[name] = frame[name].astype(str)
+        if library == "lightgbm":
+            frame[name] = frame[name].astype("category").cat.set_categories(known)
 is_number = y_train.nunique() > 2
 start = time.process_time()
 if library == "catboost":
@@ -30,7 +32,7 @@ if library == "catboost":
 else:
     kind = lightgbm.LGBMRegressor if is_number else lightgbm.LGBMClassifier
     model = kind(learning_rate=0.05, n_estimators=5000, random_state=int(seed), verbose=-1)
-    model.fit(train, y_train, eval_set=[(valid, y_valid)], callbacks=[lightgbm.early_stopping(100, verbose=False)])
+    model.fit(train, y_train, eval_X=valid, eval_y=y_valid, callbacks=[lightgbm.early_stopping(100, verbose=False)])
 seconds = time.process_time() - start
 if is_number:
     print(root_mean_squared_error(y_test, model.predict(test)), seconds)
