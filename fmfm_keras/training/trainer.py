@@ -25,6 +25,7 @@ from fmfm_keras.training.hyperparameters import Settings, settings_of
 from fmfm_keras.training.reporting import EpochProgress, say
 from fmfm_keras.training.snapshots import assign, snapshots_of
 from fmfm_keras.training.steps.choosing import stepper_for
+from fmfm_keras.training.token_damping import TokenDamping
 from fmfm_keras.training.validation import Validation
 
 _BATCHES_AHEAD = 8
@@ -55,6 +56,7 @@ class Trainer:
             callbacks, model=self._training_model, epochs=self._epochs, steps=self._steps, verbose=0
         )
         self._early_stopping = EarlyStopping(self._training_model.weights, settings.rules)
+        self._damping = TokenDamping(model, config.start.growth(data.encoder))
         restored = checkpoint and checkpoint.restore(self._stepper.variables, self._early_stopping)
         self._is_resumed, self.progress = restored is not None, restored or Progress({})
 
@@ -105,6 +107,7 @@ class Trainer:
         finally:
             stepper.release()
             stepper.set_penalty_factor(1)
+        self._damping.pull_back(model.weights, validated)
         for pruning in self._pruning:
             pruning.set_model(model)
             pruning.on_train_end()
@@ -225,6 +228,8 @@ class Trainer:
         """Validate the averaged weights, keep them if they are the best, and slow down if they are not."""
         progress, settings, rows = self.progress, self.settings, self.data.validation
         self._stepper.release()
+        last_checked = self._early_stopping.average if rows.rows else self._early_stopping.best
+        self._damping.pull_back(self._training_model.weights, last_checked)
         if not rows.rows:
             self._early_stopping.keep(progress)
             if self._checkpoint:

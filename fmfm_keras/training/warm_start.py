@@ -34,11 +34,14 @@ _CANNOT_ADD = (
 type CopyLayer = Callable[[keras.layers.Layer], keras.layers.Layer]
 
 
+def growth_between(old: FieldEncoder, new: FieldEncoder) -> Growth:
+    return Growth(old.layout, new.layout, tuple(map(_old_ids, old.vocabularies.values(), new.vocabularies.values())))
+
+
 def carried_over(model: keras.Model, encoder: FieldEncoder) -> keras.Model:
     """The model on `encoder`, which extends its own. A new token starts as "unknown", which it was so far."""
     old = encoder_of(model)
-    old_ids = map(_old_ids, old.vocabularies.values(), encoder.vocabularies.values())
-    growth = Growth(old.layout, encoder.layout, tuple(old_ids))
+    growth = growth_between(old, encoder)
     new_features, old_features = _probe(growth)
     copies = LayerCopies(growth, _own_embeddings(model, growth))
 
