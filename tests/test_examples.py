@@ -74,6 +74,7 @@ def test_builders_with_fit():
     assert min(others) > linear > 0.65
 
 
+@pytest.mark.slow
 def test_two_workers():
     first, second = aucs(example_in_own_process("two_workers"))
     assert first == second > 0.68
@@ -124,6 +125,7 @@ def test_compare_models(tmp_path):
     assert (tmp_path / "auc_against_flops.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_tuning(tmp_path):
     defaults, best = aucs(example("tuning", "--trials", 2, cwd=tmp_path))
     saved = fk.evaluate(keras.saving.load_model(tmp_path / "tuned.keras"), fk.synthetic_log(5_000, seed=1).table)

@@ -53,4 +53,5 @@ def settings_as_then(settings: Settings, recipe: defaults.Recipe) -> Settings:
         dense_share=0.75 * recipe.evidence,
         table_momentum=True,
         may_use_kernels=False,
+        token_damping=0.0,
     )

@@ -36,6 +36,7 @@ class Settings:
     Attributes:
         learning_rate: At the start. None for a model that the user compiled, whose rate and penalty stay as they are.
         penalty_factor: What the tables' `l2` is multiplied by at the start.
+        token_damping: The strength of `TokenDamping`. Rows that were learned before lower it, as they repeat the past.
         start_is_candidate: Whether the weights at the start may be kept as the best.
         pruning: The arguments of the `Prune` callback that the run adds, if any.
         ffm_rate_ratio: The rate of FFM's kernel over the learning rate.
@@ -57,6 +58,7 @@ class Settings:
     table_momentum: bool = False
     may_use_kernels: bool = True
     penalty_factor: float = 1.0
+    token_damping: float = 0.0
 
 
 def chosen_settings(config: Config, model: keras.Model, data: PreparedData) -> Settings:
@@ -70,6 +72,7 @@ def chosen_settings(config: Config, model: keras.Model, data: PreparedData) -> S
         monitor=config.monitor,
         learning_rate=None if start.is_compiled else float(rate),
         penalty_factor=start.penalty_factor(data.learned_share),
+        token_damping=1 - data.learned_share if start.is_warm else 0.0,
         start_is_candidate=start.model is not None and not start.drops_a_field,
         pruning=_pruning(config, model),
         ffm_rate_ratio=defaults.FFM_RATE_RATIO,

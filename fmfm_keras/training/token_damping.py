@@ -21,12 +21,13 @@ class TokenDamping:
 
     Args:
         growth: None where the run is no warm start. Nothing is damped then.
+        strength: From 0 to 1. It multiplies the weight of the earlier embedding.
     """
 
-    def __init__(self, model: keras.Model, growth: Growth | None) -> None:
+    def __init__(self, model: keras.Model, growth: Growth | None, strength: float) -> None:
         self._old_shares: dict[int, np.ndarray] = {}  # of each row, by the table's `id`
-        if growth:
-            by_vocabulary = _old_shares(growth)
+        if growth and strength:
+            by_vocabulary = [strength * shares for shares in _old_shares(growth)]
             for layer in walk(model, TableLayer):
                 if layer.layout.sizes == growth.new.sizes:
                     self._old_shares |= dict(zip(map(id, layer.tables), layer.lookup.join(by_vocabulary).values()))

@@ -56,7 +56,7 @@ class Trainer:
             callbacks, model=self._training_model, epochs=self._epochs, steps=self._steps, verbose=0
         )
         self._early_stopping = EarlyStopping(self._training_model.weights, settings.rules)
-        self._damping = TokenDamping(model, config.start.growth(data.encoder))
+        self._damping = TokenDamping(model, config.start.growth(data.encoder), settings.token_damping)
         restored = checkpoint and checkpoint.restore(self._stepper.variables, self._early_stopping)
         self._is_resumed, self.progress = restored is not None, restored or Progress({})
 

@@ -17,6 +17,7 @@ def test_a_vector_serves_for_items_that_are_all_new():
     assert planted.share_of_best(test["click"], fk.predict(model, test), truth) > 0.9
 
 
+@pytest.mark.slow
 def test_attention_finds_one_related_item_in_twenty_where_the_mean_does_not():
     train, (test, truth) = planted.one_related_item(60_000, 0)[0], planted.one_related_item(10_000, 1)
     attended, pooled = (

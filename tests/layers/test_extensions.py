@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 import fmfm_keras as fk
 
 
+@pytest.mark.slow
 def test_order_3_closes_half_the_gap_on_a_three_field_effect():
     train, test = (fk.synthetic_log(rows, seed, triple_effect=2.0) for seed, rows in enumerate((100_000, 30_000)))
     second, third = (

@@ -38,6 +38,7 @@ def test_a_blend_is_the_mean_of_the_logits_and_goes_everywhere(encoder, requests
     np.testing.assert_allclose(fk.predict(unmoved, requests), scores, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_auto_finds_what_fmfm_misses_and_resumes(capsys, tmp_path):
     options = {"valid": VALID, "epochs": 6, "memory": False}  # with counts, validation sees fewer than scoring does
     model = fk.train(TRAIN, "click", model="auto", checkpoint_dir=tmp_path, **options)

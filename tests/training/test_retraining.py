@@ -102,6 +102,7 @@ model.save("done.keras")
 """
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     path, delays = tmp_path / "run/checkpoint.npz", random.Random(0)

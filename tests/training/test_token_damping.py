@@ -9,9 +9,10 @@ from fmfm_keras.training.start import WarmStart
 
 
 def day(rows_by_item, seed):
+    """Each day has users of its own, so that no row has been learned before."""
     items = np.repeat(list(rows_by_item), list(rows_by_item.values()))
     random = np.random.default_rng(seed)
-    users = [f"u{number}" for number in random.integers(20, size=len(items))]
+    users = [f"u{seed}_{number}" for number in random.integers(20, size=len(items))]
     return pd.DataFrame({"user": users, "item": items, "click": random.random(len(items)) < 0.3})
 
 
