@@ -1,6 +1,7 @@
 """The paper's open directions, on data where they should matter."""
 
 import numpy as np
+import pytest
 from sklearn.metrics import roc_auc_score
 
 import fmfm_keras as fk
