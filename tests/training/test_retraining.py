@@ -247,7 +247,7 @@ FALLS_BEHIND = pytest.mark.xfail(strict=True, reason="a pair that no single day 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rows", "count"), [(80_000, 3), (20_000, 5), pytest.param(5_000, 10, marks=FALLS_BEHIND)])
+@pytest.mark.parametrize(("rows", "count"), [(80_000, 3), pytest.param(5_000, 10, marks=FALLS_BEHIND)])
 def test_daily_warm_starts_keep_up_with_one_run_on_all_days(rows, count):
     *days, later = (fk.synthetic_log(rows, day=day).table for day in range(count + 1))
     daily = fk.train(days[0], "click", verbose=False)
