@@ -47,3 +47,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith("fmfm_keras"):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def attach_model(error: BaseException, model: object, what: str = "The model with the best weights so far") -> None:
+    """So that a run which ends in an error does not lose what it has trained."""
+    error.model = model  # type: ignore[attr-defined]
+    error.add_note(f"{what} is this error's .model.")

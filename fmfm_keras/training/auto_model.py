@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from fmfm_keras import defaults
+from fmfm_keras.errors import attach_model
 from fmfm_keras.features import Label, encoder_of, input_layer_of
 from fmfm_keras.models.blending import blend
 from fmfm_keras.scoring.scored import Scored
@@ -69,8 +70,8 @@ def best_of_candidates(config: Config, checkpoint_dir: str | os.PathLike[str] | 
             if not candidates:
                 raise
             if not isinstance(error, ValueError | MemoryError | FloatingPointError):
-                error.model = max(candidates, key=lambda each: each.validation.score).trainer.model  # type: ignore[attr-defined]
-                error.add_note("The best candidate that had finished is this error's .model.")
+                best = max(candidates, key=lambda each: each.validation.score)
+                attach_model(error, best.trainer.model, "The best candidate that had finished")
                 raise
             notes.append(f"{name} could not be trained: {error}")
     members = _needed(candidates, config)

@@ -12,7 +12,7 @@ from fmfm_keras.features import FieldEncoder
 from fmfm_keras.kernels.memory import values_of
 from fmfm_keras.scoring.measures import constant_log_loss
 from fmfm_keras.training.hyperparameters import Rules
-from fmfm_keras.training.snapshots import Snapshot, assign, snapshots_of
+from fmfm_keras.training.snapshots import Snapshot, assign, move_towards, snapshots_of
 
 _DIVERGED = 1.5  # times the log loss of a model that has learned nothing
 _LEAST_GAIN = 2e-5  # a smaller gain is kept, but is no progress
@@ -56,13 +56,7 @@ class EarlyStopping:
         allocator.give_back_freed_memory()  # what the steps left behind
         present = snapshots_of(self._weights)
         for earlier, weight in zip([] if restart else self.average, self._weights):
-            with values_of(weight, writes=True) as values:
-                if np.issubdtype(values.dtype, np.floating):
-                    difference = np.asarray(earlier)
-                    difference -= values  # in place, since a table may be gigabytes
-                    difference *= self._rules.average_decay
-                    values += difference
-                    del difference
+            move_towards(weight, earlier, self._rules.average_decay)
         self.average.clear()
         self.average = snapshots_of(self._weights)
         yield

@@ -55,3 +55,13 @@ def assign(weights: Sequence[keras.Variable], arrays: Sequence[Snapshot | np.nda
                 array.copy_into(values)
             else:
                 values[...] = array
+
+
+def move_towards(weight: keras.Variable, earlier: Snapshot, share: float | np.ndarray) -> None:
+    """Move the weight that share of the way to `earlier`. It works in place, since a table may be gigabytes."""
+    with values_of(weight, writes=True) as values:
+        if np.issubdtype(values.dtype, np.floating):
+            difference = np.asarray(earlier)
+            difference -= values
+            difference *= share
+            values += difference

@@ -8,7 +8,6 @@ from typing import Any
 import keras
 
 from fmfm_keras import defaults, models
-from fmfm_keras.core.protocol import Growth
 from fmfm_keras.features import Field, FieldEncoder, Label, Schema, encoder_of, input_layer_of
 from fmfm_keras.features.changing import changed_to, with_changes
 from fmfm_keras.features.labels import Labels, as_labels
@@ -16,7 +15,7 @@ from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.migrations.pair_memory import without_memory
 from fmfm_keras.models.wiring import check_wiring, heads_of
 from fmfm_keras.training.pretrained import Pretrained, fitting_dims
-from fmfm_keras.training.warm_start import carried_over, growth_between
+from fmfm_keras.training.warm_start import carried_over
 
 AUTO = "auto"
 
@@ -77,10 +76,6 @@ class Start:
     def built(self, encoder: FieldEncoder, pretrained: Pretrained, kept_rate: float) -> keras.Model:
         """The model to train."""
         raise NotImplementedError
-
-    def growth(self, encoder: FieldEncoder) -> Growth | None:
-        """From a warm start's vocabularies to those of `encoder`."""
-        return None
 
     def rate_factor(self, encoder: FieldEncoder, rows: int) -> float:
         """What the default learning rate is multiplied by."""
@@ -144,9 +139,6 @@ class WarmStart(Start):
 
     def built(self, encoder: FieldEncoder, pretrained: Pretrained, kept_rate: float) -> keras.Model:
         return carried_over(self.model, encoder)
-
-    def growth(self, encoder: FieldEncoder) -> Growth:
-        return growth_between(encoder_of(self.model), encoder)
 
     def rate_factor(self, encoder: FieldEncoder, rows: int) -> float:
         """It follows how much of the data is new. An added field begins from nothing, and needs the whole rate."""

@@ -8,9 +8,10 @@ import numpy as np
 from fmfm_keras import defaults
 from fmfm_keras.core.protocol import Growth
 from fmfm_keras.core.walk import walk
-from fmfm_keras.kernels.memory import values_of
+from fmfm_keras.features import FieldEncoder, encoder_of
 from fmfm_keras.layers.table_layer import TableLayer
-from fmfm_keras.training.snapshots import Snapshot
+from fmfm_keras.training.snapshots import Snapshot, move_towards
+from fmfm_keras.training.warm_start import growth_between
 
 
 class TokenDamping:
@@ -20,13 +21,15 @@ class TokenDamping:
     its embedding becomes the mean of what it was and what it is, weighted by its earlier counts and today's.
 
     Args:
-        growth: None where the run is no warm start. Nothing is damped then.
-        strength: From 0 to 1. It multiplies the weight of the earlier embedding.
+        old_encoder: That of the model which the run starts from, if there is one.
+        strength: From 0 to 1. It multiplies the weight of the earlier embedding, and is 0 outside a warm start.
     """
 
-    def __init__(self, model: keras.Model, growth: Growth | None, strength: float) -> None:
+    def __init__(self, model: keras.Model, old_encoder: FieldEncoder | None, strength: float) -> None:
         self._old_shares: dict[int, np.ndarray] = {}  # of each row, by the table's `id`
-        if growth and strength:
+        if strength:
+            assert old_encoder is not None
+            growth = growth_between(old_encoder, encoder_of(model))
             by_vocabulary = [strength * shares for shares in _old_shares(growth)]
             for layer in walk(model, TableLayer):
                 if layer.layout.sizes == growth.new.sizes:
@@ -36,12 +39,7 @@ class TokenDamping:
         """`earlier` has a copy of each of the `weights`, or is empty."""
         for weight, snapshot in zip(weights, earlier):
             if id(weight) in self._old_shares:
-                with values_of(weight, writes=True) as values:
-                    difference = np.array(snapshot)
-                    difference -= values  # in place, since a table may be gigabytes
-                    difference *= self._old_shares[id(weight)][:, None]
-                    values += difference
-                    del difference
+                move_towards(weight, snapshot, self._old_shares[id(weight)][:, None])
 
 
 def _old_shares(growth: Growth) -> list[np.ndarray]:

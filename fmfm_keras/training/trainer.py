@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fmfm_keras import defaults
 from fmfm_keras.callbacks import Prune
+from fmfm_keras.errors import attach_model
 from fmfm_keras.features import input_layer_of
 from fmfm_keras.features.record import TrainingRecord
 from fmfm_keras.scoring.scored import Scored
@@ -56,7 +57,7 @@ class Trainer:
             callbacks, model=self._training_model, epochs=self._epochs, steps=self._steps, verbose=0
         )
         self._early_stopping = EarlyStopping(self._training_model.weights, settings.rules)
-        self._damping = TokenDamping(model, config.start.growth(data.encoder), settings.token_damping)
+        self._damping = TokenDamping(model, config.start.encoder, settings.token_damping)
         restored = checkpoint and checkpoint.restore(self._stepper.variables, self._early_stopping)
         self._is_resumed, self.progress = restored is not None, restored or Progress({})
 
@@ -73,7 +74,7 @@ class Trainer:
                 calibrate_bias(self.model, [self.data.training], self.config.sampling.in_training, self.is_on_kernels)
         except (KeyboardInterrupt, FloatingPointError) as error:
             if self._early_stopping.best:
-                _attach(self.model, error)
+                attach_model(error, self.model)
             raise
         finally:
             self.model.history = keras.callbacks.History()
@@ -102,7 +103,7 @@ class Trainer:
         except (KeyboardInterrupt, FloatingPointError) as error:
             stepper.release()
             assign(model.weights, validated)
-            _attach(model, error)
+            attach_model(error, model)
             raise
         finally:
             stepper.release()
@@ -130,7 +131,7 @@ class Trainer:
         with _maximizing_auc(self._callbacks.callbacks):
             try:
                 self._begin()
-                while progress.epoch < self._epochs and not self._is_done:
+                while progress.epoch < self._epochs and not progress.is_done(self.settings.patience):
                     logs = self._epoch()
                     if self.config.is_out_of_time():
                         break
@@ -142,10 +143,6 @@ class Trainer:
                 kept = f"of epoch {progress.best_epoch}" if progress.best_epoch else "that it began with"
                 self._say(f"Kept the weights {kept}, which validated best.")
             self._callbacks.on_train_end(logs)
-
-    @property
-    def _is_done(self) -> bool:
-        return self.progress.is_done(self.settings.patience)
 
     def _begin(self) -> None:
         if self._checkpoint:
@@ -185,7 +182,7 @@ class Trainer:
             if progress.step in self._check_steps:
                 logs |= self._validate()
                 bar.show(logs)
-                if self._is_done or self._training_model.stop_training:
+                if progress.is_done(self.settings.patience) or self._training_model.stop_training:
                     return logs
             if self.config.is_out_of_time():
                 self._save()
@@ -273,11 +270,6 @@ class Trainer:
     def _say(self, text: str) -> None:
         if self.config.verbose:
             say(text)
-
-
-def _attach(model: keras.Model, error: BaseException) -> None:
-    error.model = model  # type: ignore[attr-defined]
-    error.add_note("The model with the best weights so far is this error's .model.")
 
 
 def _watches_batches(callback: keras.callbacks.Callback) -> bool:

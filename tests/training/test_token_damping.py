@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fmfm_keras as fk
-from fmfm_keras.training.start import WarmStart
+from fmfm_keras.training.token_damping import TokenDamping
 
 
 def day(rows_by_item, seed):
@@ -28,7 +28,7 @@ def test_a_token_moves_by_todays_share_of_its_count(name, monkeypatch):
     today = day({"popular": 100, "rare": 210, "new": 50}, seed=1)
     monkeypatch.setattr(fk.defaults, "HOLDOUT_SHARE", 0.0)
     start, damped = (rows_of(fk.train(today, warm_start=first, epochs=epochs, verbose=False)) for epochs in (0, 1))
-    monkeypatch.setattr(WarmStart, "growth", lambda *_: None)
+    monkeypatch.setattr(TokenDamping, "pull_back", lambda *_: None)
     free = rows_of(fk.train(today, warm_start=first, epochs=1, verbose=False))
     for item, share in {"popular": 100 / (100 + 700), "rare": 210 / (210 + 70), "new": 1}.items():
         assert np.abs(free[item] - start[item]).max() > 1e-3
