@@ -25,7 +25,6 @@ HASH_SIZE = 1 << 20
 # Training
 EPOCHS = 100
 PATIENCE = 3
-FFM_RATE_RATIO = 13.0  # the rate of FFM's kernel, whose optimizer is Adagrad, over the learning rate
 # The AUC is level once the rows are in order, however far off their probabilities are, so log loss counts too.
 LEAST_FALL = 0.003  # a log loss this far below the lowest shows that training has not stalled
 ENTROPY_WEIGHT = 0.3  # the best weights have the highest AUC minus this much of the normalized entropy

@@ -135,9 +135,12 @@ class LazyAdam(keras.optimizers.Optimizer):
         return self.beta_1 if self.table_momentum else 0.0
 
     def step_size(self, learning_rate: Tensor, dtype: str, beta_1: float) -> Tensor:
-        """Of the coming step, with Adam's correction for moments that began at 0."""
-        step = ops.cast(self.iterations, dtype) + 1
-        return ops.cast(learning_rate, dtype) * ops.sqrt(1 - self.beta_2**step) / (1 - beta_1**step)
+        """Of the coming step."""
+        return self.corrected(ops.cast(learning_rate, dtype), beta_1, ops.cast(self.iterations, dtype) + 1)
+
+    def corrected(self, learning_rate: Any, beta_1: float, step: Any) -> Any:
+        """With Adam's correction for moments that began at 0. It takes tensors or plain numbers."""
+        return learning_rate * (1 - self.beta_2**step) ** 0.5 / (1 - beta_1**step)
 
     def moments_of(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
         index = self._get_variable_index(variable)

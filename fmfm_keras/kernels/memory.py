@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
@@ -13,6 +13,15 @@ from fmfm_keras.tensor import Tensor
 
 _ALIGNMENT = 64  # bytes, which TensorFlow's kernels rely on
 _FEWEST_SHARED = 100_000  # numbers. Fewer are copied in less time than it takes to reach them.
+
+
+type Moments = tuple[keras.Variable, keras.Variable]
+"""Adam's first and second, of one weight."""
+
+
+def with_moments(weights: Sequence[keras.Variable], moments: Sequence[Moments]) -> list[keras.Variable]:
+    """The weights, then all first moments, then all second ones."""
+    return [*weights, *(first for first, _ in moments), *(second for _, second in moments)]
 
 
 def aligned_zeros(shape: tuple[int, int], dtype: type) -> np.ndarray:
@@ -43,41 +52,35 @@ class VariableMemory:
     """Reaches the memory of some variables, so that the kernels work on the model's own weights and not on a copy.
 
     Args:
-        variables: Each must satisfy `can_be_shared`.
+        variables: Each must satisfy `can_be_shared`. One may come several times.
         writes: Whether the memory will be written to.
     """
 
     def __init__(self, variables: Sequence[keras.Variable], writes: bool) -> None:
-        values = [variable.value for variable in variables]
-
-        def read(no_rows: Tensor) -> list[Tensor]:
-            for value in values if writes else ():
-                # An update of no rows. TensorFlow first gives the variable memory that no other tensor shares.
-                # An update by 0 would be optimised away.
-                tf.raw_ops.ResourceScatterAdd(resource=value.handle, indices=no_rows, updates=1.0)
-            for value in values:
-                tf.raw_ops.DisableCopyOnRead(resource=value.handle)
-            return [value.read_value() for value in values]
-
-        self._read: Callable[[Tensor], list[Tensor]] = read
-        self._no_rows = tf.zeros([0], tf.int32)
-        self._held: list[Tensor] = []
+        self._values, self._writes = [variable.value for variable in variables], writes
+        self._held: dict[int, Tensor] = {}
         self._addresses: np.ndarray | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._addresses is not None
 
     def addresses(self) -> np.ndarray:
         """They are good until `close`, and may be asked for anew after it. Nothing else may use the variables."""
         if self._addresses is None:
-            self._held = self._read(self._no_rows)
-            self._addresses = np.array([address_of(tensor) for tensor in self._held], np.int64)
+            distinct = {id(value): value for value in self._values}
+            self._held = {key: self._shared(value) for key, value in distinct.items()}
+            self._addresses = np.array([address_of(self._held[id(value)]) for value in self._values], np.int64)
         return self._addresses
 
-    def make_fast(self) -> None:
-        """For a caller that lets go of the variables after every step."""
-        any_length = tf.TensorSpec([None], tf.int32)  # an update that is known to be empty would be optimised away
-        self._read = tf.function(self._read, autograph=False).get_concrete_function(any_length)
+    def _shared(self, value: tf.Variable) -> Tensor:
+        if self._writes:  # an update of no rows, for which TensorFlow gives it memory that no other tensor shares
+            tf.raw_ops.ResourceScatterAdd(resource=value.handle, indices=tf.zeros([0], tf.int32), updates=1.0)
+        tf.raw_ops.DisableCopyOnRead(resource=value.handle)
+        return value.read_value()
 
     def close(self) -> None:
-        self._held, self._addresses = [], None
+        self._held, self._addresses = {}, None
 
 
 @contextlib.contextmanager

@@ -1,9 +1,14 @@
 """Runs kernels on all cores. The threads sleep between calls, where OpenMP's would spin and starve TensorFlow's."""
 
+import contextlib
 import functools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import threadpoolctl
 
 from fmfm_keras import limits
 from fmfm_keras.runtime import tf
@@ -31,16 +36,43 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="fmfm_keras")
 
 
-def on_threads[Result](count: int, work: Callable[[int], Result]) -> list[Result]:
-    """`work(0)` to `work(count - 1)` at once. It returns only when all have ended, also after Ctrl-C."""
-    others = [_pool().submit(work, number) for number in range(1, count)]
+def on_threads[Result](count: int, work: Callable[[], Result]) -> list[Result]:
+    """`work()` on so many threads at once. It returns only when all have ended, also after Ctrl-C."""
+    others = [_pool().submit(work) for _ in range(1, count)]
     try:
-        return [work(0), *(other.result() for other in others)]
+        return [work(), *(other.result() for other in others)]
     finally:
         for other in others:
             other.exception()
 
 
-def on_ranges[Result](length: int, count: int, work: Callable[[int, int], Result]) -> list[Result]:
-    """`work(first, last)` for `count` equal parts of `range(length)`."""
-    return on_threads(count, lambda number: work(length * number // count, length * (number + 1) // count))
+def work_queue() -> np.ndarray:
+    """For one call of a kernel on several threads."""
+    return np.zeros(1, np.int64)
+
+
+@functools.cache
+def _libraries() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Inside, BLAS starts no threads of its own, since each of ours calls it. Calls on several threads may overlap."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(_libraries().limit(limits=1))
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+serial_blas = _SerialBlas()

@@ -127,6 +127,11 @@ class FieldMatrixInteraction(BilinearInteraction):
     def is_bilinear(self) -> bool:
         return self.activation is keras.activations.linear
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is computed as the one product xᵀLx."""
+        return self._panels is not None
+
     def matrices(self) -> dict[Pair, np.ndarray]:
         blocks = np.split(self.kernel.numpy().ravel(), np.cumsum(self.pair_sizes())[:-1])
         return {pair: block.reshape(shape) for pair, block, shape in zip(self.field_pairs, blocks, self._shapes)}

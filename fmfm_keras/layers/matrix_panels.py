@@ -34,7 +34,7 @@ class Panels:
         self._shapes: list[tuple[int, int]] = []
         self._placements: list[quadratic_forms.Placement] = []
         self._lengths: list[int] = []
-        for start, stop in itertools.pairwise(_cuts(sizes)):
+        for start, stop in itertools.pairwise(panel_cuts(sizes, min(round(width / _PANEL_WIDTH), _MOST_PANELS))):
             # A panel holds whole fields f, whose matrices follow one another in the kernel.
             is_own = (field[start] <= pairs[:, 0]) & (pairs[:, 0] <= field[stop - 1])
             rows, columns = np.arange(start, width)[:, None], np.arange(start, stop, unit)
@@ -52,8 +52,7 @@ class Panels:
         ]
 
 
-def _cuts(sizes: np.ndarray) -> list[int]:
+def panel_cuts(sizes: np.ndarray, count: int) -> list[int]:
     """Where the panels begin and end: between fields, and about equally far apart."""
     ends = np.cumsum([0, *sizes])
-    count = min(max(round(ends[-1] / _PANEL_WIDTH), 1), _MOST_PANELS)
-    return sorted({int(ends[np.argmin(np.abs(ends - place))]) for place in np.linspace(0, ends[-1], count + 1)})
+    return sorted({int(ends[np.argmin(np.abs(ends - place))]) for place in np.linspace(0, ends[-1], max(count, 1) + 1)})

@@ -30,6 +30,7 @@ _FORMER_SETTINGS = (
     "moves_numbers",
     "loss_worth",
     "clear_fall",
+    "ffm_rate_ratio",
 )
 
 

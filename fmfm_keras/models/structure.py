@@ -14,7 +14,7 @@ from fmfm_keras.models.wiring import Outputs, by_label
 
 @dataclass
 class Structure:
-    """The layers of a shallow model, without the pairs that were pruned. Those that it lacks are None.
+    """The layers of a shallow model. Those that it lacks are None.
 
     It has `pairs` of embeddings or `crosses` of features, not both.
     """
@@ -53,6 +53,12 @@ class Structure:
 
 
 def structure_of(model: keras.Model) -> Structure | None:
+    """`own_structure`, without the pairs that were pruned."""
+    found = own_structure(model)
+    return found and replace(found, pairs=found.pairs and (found.pairs.compacted() or found.pairs))
+
+
+def own_structure(model: keras.Model) -> Structure | None:
     """The model's parts if it is wired as a shallow builder wires it, whoever built it."""
     layers = [layer for layer in model.layers if not isinstance(layer, keras.layers.InputLayer)]
     carriers = [layer for layer in layers if role_of(layer) is Role.FEATURES]
@@ -77,9 +83,7 @@ def structure_of(model: keras.Model) -> Structure | None:
         and sorted(identities(found.head.input)) == sorted(identities(summed))
         and identities(model.outputs) == identities(found.head.output)
     )
-    if not is_wired or (found.pairs and found.crosses):
-        return None
-    return replace(found, pairs=found.pairs and (found.pairs.compacted() or found.pairs))
+    return found if is_wired and not (found.pairs and found.crosses) else None
 
 
 def structures_of(model: keras.Model) -> dict[str, Structure] | None:

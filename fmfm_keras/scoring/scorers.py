@@ -1,4 +1,4 @@
-"""The ways to score a batch of encoded rows: the whole model as one graph, or its tables in the kernels."""
+"""The ways to score a batch of encoded rows: the whole model as one graph, or some or all of it in the kernels."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import keras
 import numpy as np
 import pyarrow as pa
+from scipy import special
 
 from fmfm_keras.core.backend import IS_TENSORFLOW
 from fmfm_keras.core.layout import Features
@@ -16,9 +17,10 @@ from fmfm_keras.data import encoded
 from fmfm_keras.data.pipeline import feature_spec
 from fmfm_keras.features import encoder_of
 from fmfm_keras.kernels.dense import DenseGraph, outputs_from_rows, tables_for_kernels
-from fmfm_keras.kernels.ffm import FFMRunner, ffm_structure
+from fmfm_keras.kernels.engine import Engine, engine_structure
+from fmfm_keras.kernels.gathered import GatheredRows
 from fmfm_keras.kernels.items import Items
-from fmfm_keras.kernels.tables import TableReader
+from fmfm_keras.kernels.tables import TableReads
 from fmfm_keras.models.wiring import by_label, predictions_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.tensor import Tensor
@@ -69,18 +71,17 @@ def plain_scorer(model: keras.Model) -> Scorer:
 def scorer_on_kernels(model: keras.Model) -> Iterator[Scorer]:
     """The plain scorer for a model that the kernels cannot serve. Nothing may change the model's weights inside."""
     layers, layout = tables_for_kernels(model) if IS_TENSORFLOW else [], encoder_of(model).layout
-    if layers and (parts := ffm_structure(model)):
-        runner = FFMRunner(parts)
-        with contextlib.closing(runner.memory):
-            yield lambda table: [np.asarray(tf.sigmoid(runner.logits(Items.of(table, layout))))]
+    if layers and (parts := engine_structure(model)):
+        with contextlib.closing(Engine(parts)) as engine:
+            yield lambda table: [special.expit(engine.logits(Items.of(table, layout)))]
     elif layers:
-        graph, reader = _dense_graph(model), TableReader(layers)
+        graph, rows = _dense_graph(model), GatheredRows(TableReads(layers))
 
         def score(table: pa.RecordBatch) -> list[np.ndarray]:
             items = Items.of(table, layout)
-            return [np.array(part) for part in graph(items, reader.gather(items))]
+            return [np.array(part) for part in graph(items, rows.gather(items))]
 
-        with contextlib.closing(reader.memory):
+        with contextlib.closing(rows.reads.memory):
             yield score
     else:
         yield plain_scorer(model)

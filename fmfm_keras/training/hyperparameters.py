@@ -39,7 +39,6 @@ class Settings:
         token_damping: The strength of `TokenDamping`. Rows that were learned before lower it, as they repeat the past.
         start_is_candidate: Whether the weights at the start may be kept as the best.
         pruning: The arguments of the `Prune` callback that the run adds, if any.
-        ffm_rate_ratio: The rate of FFM's kernel over the learning rate.
         dense_share: Of the learning rate, for the weights that are no tables.
         table_momentum: As in `LazyAdam`.
         may_use_kernels: False for a run that began on plain ops, whose random draws the kernels do not repeat.
@@ -52,7 +51,6 @@ class Settings:
     learning_rate: float | None
     start_is_candidate: bool
     pruning: dict[str, float] | None
-    ffm_rate_ratio: float
     rules: Rules = field(default_factory=Rules)
     dense_share: float = 1.0
     table_momentum: bool = False
@@ -75,7 +73,6 @@ def chosen_settings(config: Config, model: keras.Model, data: PreparedData) -> S
         token_damping=1 - data.learned_share if start.is_warm else 0.0,
         start_is_candidate=start.model is not None and not start.drops_a_field,
         pruning=_pruning(config, model),
-        ffm_rate_ratio=defaults.FFM_RATE_RATIO,
     )
     return with_asked_length(settings, config)
 

@@ -4,49 +4,61 @@ import contextlib
 
 import keras
 
+from fmfm_keras.core.walk import walk
 from fmfm_keras.features import encoder_of
 from fmfm_keras.kernels.dense import tables_for_kernels
-from fmfm_keras.kernels.ffm import ffm_structure
+from fmfm_keras.kernels.engine import engine_structure
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.losses import losses_for
 from fmfm_keras.models.click_model import ClickModel
+from fmfm_keras.models.structure import Structure
 from fmfm_keras.models.wiring import by_label
 from fmfm_keras.optimizers import LazyAdam
 from fmfm_keras.runtime import tf
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.hyperparameters import Settings
 from fmfm_keras.training.steps.base import Stepper
-from fmfm_keras.training.steps.ffm import FFMStepper
+from fmfm_keras.training.steps.engine import EngineStepper
 from fmfm_keras.training.steps.kernel import KernelStepper, NotSeparable
-from fmfm_keras.training.steps.memory_check import TABLE_COPIES, require_memory_to_train
+from fmfm_keras.training.steps.memory_check import require_memory_to_train
 from fmfm_keras.training.steps.plain import PlainStepper
-from fmfm_keras.training.steps.workers import WorkerStepper
+from fmfm_keras.training.steps.workers import EngineWorkerStepper, WorkerStepper
 
 
 def stepper_for(model: keras.Model, config: Config, settings: Settings, rows: int) -> Stepper:
     """`rows` are those of the training data."""
     with config.distribution.scope():
         model = _compiled(model, settings, config.sampling.in_training)
-    batch_size = min(settings.batch_size, rows)
-    if config.distribution.each_has_kernels and settings.may_use_kernels:
-        require_memory_to_train(model)
-        model.optimizer.build(model.trainable_weights)
-        return WorkerStepper(model, _trainable(tables_for_kernels(model)), batch_size, config)
-    may_use_kernels = settings.may_use_kernels and not _is_distributed(config.distribution.strategy)
-    layers = _tables_to_train_in_kernels(model) if may_use_kernels else []
-    # FFM's kernel has a loss and an optimizer of its own, so it is not for a model that the user compiled.
-    parts = ffm_structure(model) if layers and settings.learning_rate is not None else None
-    if parts and len(model.trainable_weights) == len(model.weights) == len(layers) + 1:
-        require_memory_to_train(model, TABLE_COPIES - 2)  # it keeps no moments
-        return FFMStepper(model, parts, batch_size, config.seed, settings.ffm_rate_ratio)
+    batch_size, kept_rate = min(settings.batch_size, rows), config.sampling.in_training
     require_memory_to_train(model)
     if not model.optimizer.built:
         with config.distribution.scope():
             model.optimizer.build(model.trainable_weights)
+    on_workers = config.distribution.each_has_kernels and settings.may_use_kernels
+    may_use_kernels = on_workers or (settings.may_use_kernels and not _is_distributed(config.distribution.strategy))
+    layers = _tables_to_train_in_kernels(model) if may_use_kernels else []
+    parts = _parts_for_the_engine(model, layers, settings)
+    if on_workers and parts:
+        return EngineWorkerStepper(model, parts, batch_size, config)
+    if on_workers:
+        return WorkerStepper(model, _trainable(tables_for_kernels(model)), batch_size, config)
+    if parts:
+        return EngineStepper(model, parts, batch_size, config.seed, kept_rate)
     if layers:
         with contextlib.suppress(NotSeparable):
-            return KernelStepper(model, layers, batch_size, config.seed, config.sampling.in_training)
-    return PlainStepper(model, config.distribution.strategy, batch_size, config.sampling.in_training)
+            return KernelStepper(model, layers, batch_size, config.seed, kept_rate)
+    return PlainStepper(model, config.distribution.strategy, batch_size, kept_rate)
+
+
+def _parts_for_the_engine(model: keras.Model, layers: list[TableLayer], settings: Settings) -> Structure | None:
+    """The engine has the loss of `train` and no metrics, so it is not for a model that the user compiled."""
+    if not layers or len(layers) < len(walk(model, TableLayer)) or settings.learning_rate is None:
+        return None
+    weights = model.weights
+    is_usual = all(weight.trainable and not weight.constraint for weight in weights) and all(
+        type(weight.regularizer) in (keras.regularizers.L2, type(None)) for weight in weights
+    )
+    return engine_structure(model) if is_usual else None
 
 
 def _compiled(model: keras.Model, settings: Settings, kept_rate: float) -> keras.Model:

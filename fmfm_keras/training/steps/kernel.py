@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from fmfm_keras.core.layout import Features
 from fmfm_keras.features import input_layer_of
+from fmfm_keras.kernels import compiled
 from fmfm_keras.kernels.dense import DenseGraph, outputs_from_rows
+from fmfm_keras.kernels.descriptions import Adam
+from fmfm_keras.kernels.gathered import GatheredRows
 from fmfm_keras.kernels.items import Items
-from fmfm_keras.kernels.memory import VariableMemory
-from fmfm_keras.kernels.tables import TableTrainer, table_kernels
+from fmfm_keras.kernels.tables import TableReads
 from fmfm_keras.layers.table_layer import TableLayer
 from fmfm_keras.models.wiring import Outputs
 from fmfm_keras.runtime import tf
@@ -28,7 +30,7 @@ class NotSeparable(Exception):
 @dataclass(frozen=True)
 class PreparedBatch:
     items: Items
-    targets: list[Tensor]  # each label, then the weights
+    targets: list[np.ndarray]  # each label, then the weights
 
 
 class KernelStepperBase(Stepper):
@@ -38,7 +40,6 @@ class KernelStepperBase(Stepper):
     """
 
     is_on_kernels = True
-    memory: VariableMemory
 
     def __init__(self, model: keras.Model, batch_size: int, seed: int, kept_rate: float) -> None:
         super().__init__(model, batch_size, kept_rate)
@@ -48,7 +49,7 @@ class KernelStepperBase(Stepper):
 
     def prepare(self, table: pa.RecordBatch) -> PreparedBatch:
         table, targets = self._filled(table)
-        return PreparedBatch(Items.of(table, self.encoder.layout), [tf.constant(part) for part in targets])
+        return PreparedBatch(Items.of(table, self.encoder.layout), targets)
 
     @property
     def steps_taken(self) -> int:
@@ -59,7 +60,7 @@ class KernelStepperBase(Stepper):
     def step(self, prepared: PreparedBatch) -> dict[str, float]:
         items, seed = prepared.items, hash((self._seed, self.steps_taken)) >> 2
         if self._unknown_rate:
-            table_kernels().hide_ids(items.ids, items.values, items.singles, self._unknown_rate, seed)
+            compiled().hide_ids(items.ids, items.values, items.singles, self._unknown_rate, seed)
         logs = self._step(prepared, seed)
         self._steps_taken = self.steps_taken + 1
         self._epoch_steps += 1
@@ -70,12 +71,14 @@ class KernelStepperBase(Stepper):
         """Returns this step's loss, and any metrics."""
         raise NotImplementedError
 
+    def _adam(self, size: float, beta_1: float) -> Adam:
+        return Adam(float(size), float(beta_1), float(self.model.optimizer.beta_2), float(self.model.optimizer.epsilon))
+
     def begin_epoch(self) -> None:
         super().begin_epoch()
         self._epoch_steps, self._epoch_loss = 0, 0.0
 
     def release(self) -> None:
-        self.memory.close()
         self._steps_taken = None
 
 
@@ -102,9 +105,8 @@ class KernelStepper(KernelStepperBase):
         super().__init__(model, batch_size, seed, kept_rate)
         tables = [table for layer in layers for table in layer.tables]
         moments = [model.optimizer.moments_of(table) for table in tables]
-        self._tables = TableTrainer(layers, [first for first, _ in moments] + [second for _, second in moments], seed)
-        self.memory = self._tables.memory
-        self.memory.make_fast()
+        self._tables = TableReads(layers, moments, seed)
+        self._rows = GatheredRows(self._tables)
         self._own_rows = own_rows
         self._others = [weight for weight in model.trainable_weights if not any(weight is table for table in tables)]
         self._target_specs = self.targets.specs()
@@ -147,14 +149,18 @@ class KernelStepper(KernelStepperBase):
         return size
 
     def _step(self, prepared: PreparedBatch, seed: int) -> dict[str, float]:
-        rows = self._tables.gather(prepared.items, seed, self._own_rows)
-        results = self._graph(prepared.items, rows, *prepared.targets)
+        rows = self._rows.gather(prepared.items, seed, self._own_rows)
+        results = self._graph(prepared.items, rows, *map(tf.constant, prepared.targets))
         numbers, *gradients = self._of_whole_batch(results)
         size, loss, *metrics = np.asarray(numbers).tolist()
-        optimizer = self.model.optimizer
-        adam = (size, float(optimizer.table_beta_1), float(optimizer.beta_2), float(optimizer.epsilon))
-        penalty = self._tables.update(prepared.items, gradients, seed, adam, self._penalty_factor)
+        penalty = self._rows.update(
+            gradients, self._adam(size, self.model.optimizer.table_beta_1), self._penalty_factor
+        )
         return dict(zip(self._metric_names, metrics)) | {"loss": loss + penalty}
+
+    def release(self) -> None:
+        super().release()
+        self._tables.memory.close()
 
     def _of_whole_batch(self, results: list[Tensor]) -> list[Tensor]:
         """From what the graph gave for the worker's own rows."""

@@ -1,9 +1,9 @@
-"""How the kernels are compiled and cached, and the two things that Numba lacks."""
+"""How the kernels are compiled and cached, and the few things that Numba lacks."""
 
 import contextlib
 import hashlib
-from collections.abc import Callable
-from importlib import resources
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -29,8 +29,9 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def _digest_of_sources() -> str:
-    """Of this folder, which holds all that a kernel may call or read."""
-    sources = sorted(path.read_bytes() for path in resources.files().iterdir() if path.name.endswith(".py"))
+    """Of this folder and the one above it, which hold all that a kernel may call or read."""
+    folder = Path(__file__).parent
+    sources = sorted(path.read_bytes() for path in (*folder.glob("*.py"), *folder.parent.glob("*.py")))
     return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
@@ -52,7 +53,7 @@ class _OptionalCache(caching.FunctionCache):
 
 def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that only kernels call."""
-    return numba.njit(inline="always", **OPTIONS)(function)
+    return numba.njit(forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True, **OPTIONS)(function)
 
 
 @intrinsic
@@ -67,6 +68,30 @@ def _float_pointer(typing_context: Any, address: Any) -> Any:
 def floats_at(address: int, count: int) -> np.ndarray:
     """The arrays lie in several places, and a kernel for any number of them takes their addresses."""
     return numba.carray(_float_pointer(address), count)
+
+
+@helper
+def address_of(array: np.ndarray, index: int) -> int:
+    """Of a float32 array's number at that index, counted row by row."""
+    return int(np.int64(array.ctypes.data)) + 4 * index
+
+
+@intrinsic
+def _fetch_and_increment(typing_context: Any, counter: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", pointer, ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), generate
+
+
+@helper
+def claimed(queue: np.ndarray, count: int) -> Iterator[int]:
+    """Of so many pieces of work, the numbers of those that this thread gets. `queue[0]` counts those that were taken."""
+    number = _fetch_and_increment(queue)
+    while number < count:
+        yield number
+        number = _fetch_and_increment(queue)
 
 
 @intrinsic
