@@ -19,11 +19,6 @@ def keep_freed_memory() -> None:
         library.mallopt(_MMAP_THRESHOLD, 32 << 20)  # which would stop adapting once the other is set
 
 
-def give_back_freed_memory() -> None:
-    if library := _untuned_glibc():
-        library.malloc_trim(0)
-
-
 @functools.cache
 def _untuned_glibc() -> ctypes.CDLL | None:
     settings = ("MALLOC_TOP_PAD", "MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES")

@@ -8,6 +8,8 @@ import numpy as np
 type Record = Any
 """One row of a structured array. Numba gives its fields as attributes."""
 
+MASKS = 1024  # an item's dropout mask is one of so many windows into a pool of random factors
+
 READ = np.dtype(
     [
         ("field", np.int64),  # whose items are read
@@ -25,7 +27,6 @@ READ = np.dtype(
         ("clears", np.int64),  # whether it is the first read into its output
         ("item_step", np.int64),  # 0 sums a list's items, times their values. A width lays them side by side.
         ("masks", np.int64),  # where the layer's dropout masks begin
-        ("last_mask", np.int64),  # their number, a power of two, less 1
     ]
 )
 """One field of one table layer."""

@@ -37,7 +37,8 @@ class Items:
         starts = np.empty((len(layout.fields), batch + 1), np.int32)
         ids, values = np.empty(total, np.int32), np.ones(total, np.float32)
         if numbers:
-            starts[numbers] = np.add.outer(np.arange(0, singles, batch), np.arange(batch + 1))
+            firsts = np.arange(0, singles, batch, dtype=np.int32)
+            starts[numbers] = firsts[:, None] + np.arange(batch + 1, dtype=np.int32)
             ids[:singles].reshape(-1, batch)[:] = encoded.matrix_of(table["ids"], "int32").T
         if "values" in table.column_names:
             values[:singles].reshape(-1, batch)[:] = encoded.matrix_of(table["values"], "float32").T

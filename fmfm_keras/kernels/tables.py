@@ -1,18 +1,16 @@
 """Describes a model's table layers to the kernels, and runs those that update them."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from fmfm_keras.core.layout import FieldSpec
 from fmfm_keras.kernels import compiled, threads
-from fmfm_keras.kernels.descriptions import READ, UPDATE, Adam, Batch
+from fmfm_keras.kernels.descriptions import MASKS, READ, UPDATE, Adam, Batch
 from fmfm_keras.kernels.items import Items
 from fmfm_keras.kernels.memory import Moments, VariableMemory, with_moments
 from fmfm_keras.layers.table_layer import TableLayer
 
-_MASKS = 1024  # an item's dropout mask is one of so many windows into a pool of random factors
 _MASK_MARGIN = 8  # the kernels read a mask in whole lanes
 _ITEM_COST = 12  # finding an item's row takes about as long as so many of its numbers
 
@@ -49,7 +47,7 @@ class TableReads:
             width = layer.lookup.widths[spec.vocabulary]
             read["field"], read["size"], read["width"] = spec.number, layer.layout.sizes[spec.vocabulary], width
             read["item_step"] = 0 if layer.pools_lists and spec not in unpooled[i] else width
-            read["masks"], read["last_mask"] = pool_starts[i], _MASKS - 1
+            read["masks"] = pool_starts[i]
             read["is_frozen"] = spec.vocabulary in frozen[i]
             read["penalty_weights"] = 0 if weights is None else weights.ctypes.data
             self._table_of[number] = table_numbers[id(layer.tables.of_width(width))]
@@ -113,8 +111,8 @@ class TableReads:
 
 def _mask_pool(layer: TableLayer, seed: list[int] | None) -> np.ndarray:
     """Factors whose mean is exactly 1. The end repeats the start, so that every place in a window has that mean."""
-    pool = np.ones(_MASKS, np.float32)
+    pool = np.ones(MASKS, np.float32)
     if seed is not None and layer.dropout:
-        is_kept = np.random.default_rng(seed).permutation(_MASKS) >= min(round(layer.dropout * _MASKS), _MASKS - 1)
+        is_kept = np.random.default_rng(seed).permutation(MASKS) >= min(round(layer.dropout * MASKS), MASKS - 1)
         pool = (is_kept / is_kept.mean()).astype(np.float32)
-    return np.resize(pool, _MASKS + max(layer.lookup.widths))
+    return np.resize(pool, MASKS + max(layer.lookup.widths))

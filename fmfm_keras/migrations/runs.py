@@ -1,8 +1,11 @@
 """Runs that began with an earlier format version."""
 
+from collections import ChainMap
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import keras
+import numpy as np
 
 from fmfm_keras import defaults
 from fmfm_keras.data.splits.choosing import SplitOptions
@@ -13,7 +16,7 @@ from fmfm_keras.migrations.pair_memory import PairMemory, without_memory
 from fmfm_keras.migrations.splits import split_as_then
 from fmfm_keras.sources import Conventions, Files, Source, Stored, listing
 from fmfm_keras.sources.reader import given_parts
-from fmfm_keras.training.checkpoint import Checkpoint, State
+from fmfm_keras.training.checkpoint import Arrays, Checkpoint, State
 from fmfm_keras.training.config import Config
 from fmfm_keras.training.data import Preparation, PreparedData
 from fmfm_keras.training.hyperparameters import Settings, recipe_of, with_asked_length
@@ -49,6 +52,7 @@ class RunOfFormat2(ResumedRun):
         settings["rules"] = {name: value for name, value in settings["rules"].items() if name not in _FORMER_SETTINGS}
         identity = identity | {"memory": stored["identity"]["memory"]}  # which meant the memory of pairs
         super().__init__(config, checkpoint, identity, stored | {"settings": settings})
+        checkpoint.upgraded = _with_adam_in_place_of_adagrad
         if stored[_FILES_AS_IN_FORMAT_1]:
             self.config = _with_files_as_in_format_1(config)
 
@@ -125,6 +129,18 @@ class RunOfFormat1(Run):
         stored = {name: self._stored[name] for name in ("batch_size", "epochs", "patience")}
         settings = format_1.settings_as_then(super().settings(model, data), recipe_of(model, data.training.rows))
         return with_asked_length(replace(settings, **stored), self.config)
+
+
+def _with_adam_in_place_of_adagrad(arrays: Arrays, variables: Sequence[keras.Variable]) -> Arrays:
+    """FFM's last three variables were the count of steps, the learning rate and Adagrad's sums. Adam starts anew."""
+    count = sum(name.startswith("variable") for name in arrays)
+    if not 3 < count < len(variables) or variables[count - 3].name != "iteration":
+        return arrays
+    anew = {
+        f"variable{i}": np.zeros(variables[i].shape, variables[i].dtype)
+        for i in (count - 3, *range(count - 1, len(variables)))
+    }
+    return ChainMap(anew, arrays)  # type: ignore[arg-type]
 
 
 def _with_files_as_in_format_1(config: Config) -> Config:

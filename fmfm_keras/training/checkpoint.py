@@ -13,7 +13,7 @@ import json
 import os
 import time
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,15 @@ import numpy as np
 from fmfm_keras import defaults
 from fmfm_keras.errors import warn
 from fmfm_keras.features import FieldEncoder, encoder_of
+from fmfm_keras.kernels.memory import can_be_shared, values_of
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.storing import FORMAT_VERSION, UNFINISHED, check_format, replacing
 from fmfm_keras.training.early_stopping import EarlyStopping, Progress
-from fmfm_keras.training.snapshots import Snapshot, assign
+from fmfm_keras.training.snapshots import assign
 
 _ENCODER, _BEST = "checkpoint-encoder", "checkpoint-best.keras"
+
+type Arrays = Mapping[str, np.ndarray]
 
 type State = dict[str, Any]
 """What JSON holds of a checkpoint."""
@@ -41,6 +44,7 @@ class Checkpoint:
     Attributes:
         path: The newest checkpoint file, whether or not there is one yet.
         stored: Its state, if there is one.
+        upgraded: For a migration to set. It turns the stored arrays into those of today's variables.
     """
 
     def __init__(self, folder: Path, writes: bool) -> None:
@@ -55,6 +59,7 @@ class Checkpoint:
         if self.stored:
             check_format(self.stored["format_version"], str(self.path))
         self._target = beside_older if self.stored and self.stored["format_version"] < FORMAT_VERSION else self.path
+        self.upgraded: Callable[[Arrays, Sequence[keras.Variable]], Arrays] = lambda arrays, variables: arrays
         self._run: State = {}
         self._twin: keras.Model | None = None
         self._saved_at = time.monotonic()
@@ -110,20 +115,21 @@ class Checkpoint:
     def save(self, progress: Progress, variables: Sequence[keras.Variable], early_stopping: EarlyStopping) -> None:
         if self._writes:
             state = self._run | {"format_version": FORMAT_VERSION, "progress": dataclasses.asdict(progress)}
-            parts: dict[str, Sequence[Any]] = {
-                "variable": variables,
-                "average": early_stopping.average,
-                "best": early_stopping.best,
-            }
-            arrays = {f"{name}{i}": array for name, part in parts.items() for i, array in enumerate(part)}
-            with replacing(self._target) as partial, partial.open("wb") as file:
+            with contextlib.ExitStack() as held, replacing(self._target) as partial, partial.open("wb") as file:
+                # On a CPU the variables are written from their own memory. Elsewhere NumPy copies one at a time.
+                own = [held.enter_context(values_of(v, writes=False)) if can_be_shared(v) else v for v in variables]
+                parts = {"variable": own, "average": early_stopping.average, "best": early_stopping.best}
+                arrays: dict[str, Any] = {
+                    f"{name}{i}": one for name, part in parts.items() for i, one in enumerate(part)
+                }
                 np.savez(file, state=json.dumps(state), **arrays)
         self._saved_at = time.monotonic()
 
     def restore(self, variables: Sequence[keras.Variable], early_stopping: EarlyStopping) -> Progress | None:
         if not self.stored:
             return None
-        with self._opened() as arrays:
+        with self._opened() as stored:
+            arrays = self.upgraded(stored, variables)
             names = [f"variable{i}" for i in range(len(variables))]
             if f"variable{len(variables)}" in arrays or not all(
                 name in arrays and arrays[name].shape == tuple(variable.shape)
@@ -132,8 +138,8 @@ class Checkpoint:
                 raise self.belongs_to_another_run(["the model"])
             for name, variable in zip(names, variables):
                 assign([variable], [arrays[name]])
-            early_stopping.best = [Snapshot(arrays[key]) for key in arrays if key.startswith("best")]
-            early_stopping.average = [Snapshot(arrays[key]) for key in arrays if key.startswith("average")]
+            early_stopping.best = [arrays[key] for key in arrays if key.startswith("best")]
+            early_stopping.average = [arrays[key] for key in arrays if key.startswith("average")]
         return Progress(**self.stored["progress"])
 
     def belongs_to_another_run(self, differences: Sequence[str], advice: str = "") -> ValueError:
@@ -148,7 +154,7 @@ class Checkpoint:
         return self.folder / name
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Mapping[str, np.ndarray]]:
+    def _opened(self) -> Iterator[Arrays]:
         try:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 yield arrays

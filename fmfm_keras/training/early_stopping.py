@@ -1,18 +1,18 @@
 """Which weights a run keeps, and when it stops."""
 
 import contextlib
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import keras
 import numpy as np
 
-from fmfm_keras import allocator
 from fmfm_keras.features import FieldEncoder
 from fmfm_keras.kernels.memory import values_of
 from fmfm_keras.scoring.measures import constant_log_loss
 from fmfm_keras.training.hyperparameters import Rules
-from fmfm_keras.training.snapshots import Snapshot, assign, move_towards, snapshots_of
+from fmfm_keras.training.snapshots import assign, mix, snapshots_of, swapped
 
 _DIVERGED = 1.5  # times the log loss of a model that has learned nothing
 _LEAST_GAIN = 2e-5  # a smaller gain is kept, but is no progress
@@ -42,51 +42,45 @@ class Progress:
 class EarlyStopping:
     """Keeps the best weights, and counts the validations since the last progress.
 
-    What gets validated is a running average of the weights from check to check.
+    What gets validated is a running average of the weights from check to check. While that is the best so far,
+    `best` is the same list as `average`.
     """
 
     def __init__(self, weights: Sequence[keras.Variable], rules: Rules) -> None:
         self._weights, self._rules = list(weights), rules
-        self.average: list[Snapshot] = []
-        self.best: list[Snapshot] = []
+        self.average: list[np.ndarray] = []
+        self.best: list[np.ndarray] = []
 
-    @contextlib.contextmanager
-    def averaged(self, restart: bool) -> Iterator[None]:
+    def averaged(self, restart: bool) -> contextlib.AbstractContextManager[None]:
         """Inside, the model has the average, with its present weights mixed in."""
-        allocator.give_back_freed_memory()  # what the steps left behind
-        present = snapshots_of(self._weights)
-        for earlier, weight in zip([] if restart else self.average, self._weights):
-            move_towards(weight, earlier, self._rules.average_decay)
-        self.average.clear()
-        self.average = snapshots_of(self._weights)
-        yield
-        assign(self._weights, present)
+        if restart or not self.average:
+            self.average = []
+            self.average = snapshots_of(self._weights)
+        else:
+            average = list(map(np.empty_like, self.best)) if self.average is self.best else self.average
+            for out, weight, earlier in zip(average, self._weights, self.average):
+                with values_of(weight, writes=False) as present:
+                    mix(out, present, earlier, self._rules.average_decay)
+            self.average = average
+        return swapped(self._weights, self.average)
 
     @contextlib.contextmanager
     def validated(self, is_best: bool) -> Iterator[None]:
         """Inside, the model has the weights that were validated last. A weight that is changed there stays changed."""
-        present = snapshots_of(self._weights)
-        shown = self.average or present
-        assign(self._weights, shown)
-        yield
-        for number, weight in enumerate(self._weights):
-            with values_of(weight, writes=False) as values:
-                if not np.array_equal(values, shown[number], equal_nan=True):
-                    present[number] = shown[number] = Snapshot(values)
-                    if is_best:
-                        self.best[number] = shown[number]
-        assign(self._weights, present)
+        with swapped(self._weights, self.average):
+            checksums = list(map(_checksum, self._weights))
+            yield
+            for number, weight in enumerate(self._weights):
+                if _checksum(weight) != checksums[number]:
+                    for copies in filter(None, [self.average, self.best if is_best else None]):
+                        copies[number][...] = weight.numpy()
 
-    @contextlib.contextmanager
-    def at_best(self) -> Iterator[None]:
+    def at_best(self) -> contextlib.AbstractContextManager[None]:
         """Inside, the model has the best weights so far, if there are any."""
-        present = snapshots_of(self._weights) if self.best else []
-        assign(self._weights, self.best)
-        yield
-        assign(self._weights, present)
+        return swapped(self._weights, self.best)
 
     def judge(self, score: float, loss: float, progress: Progress) -> bool:
-        """Keep the model's present weights if they are the best so far, and say whether they are.
+        """Keep the average if it is the best so far, and say whether it is.
 
         The AUC of a small validation set is noisy, and says nothing of how far the probabilities are off. So the
         normalized entropy counts beside `score`: the loss over that of a constant prediction.
@@ -104,12 +98,17 @@ class EarlyStopping:
         return gain > 0
 
     def keep(self, progress: Progress) -> None:
-        """Take the model's present weights for the best so far."""
+        """Take the model's average for the best so far, or where none is validated its present weights."""
         progress.best_epoch = progress.epoch + bool(progress.step)
-        self.best = snapshots_of(self._weights)
+        self.best = self.average or snapshots_of(self._weights)
 
     def restore_best(self) -> None:
         assign(self._weights, self.best)
+
+
+def _checksum(weight: keras.Variable) -> int:
+    with values_of(weight, writes=False) as values:
+        return zlib.crc32(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
 
 
 def refuse_divergence(progress: Progress, encoder: FieldEncoder) -> None:

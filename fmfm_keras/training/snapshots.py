@@ -1,67 +1,85 @@
-"""Copies of weights that are only put aside, to be given back later. A large one waits in a temporary file."""
+"""Copies of weights that are put aside, to be given back later. A table may be gigabytes, so all work is in place."""
 
-import io
-import tempfile
-import weakref
-from collections.abc import Sequence
-from typing import IO
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 
+from fmfm_keras.kernels import threads
 from fmfm_keras.kernels.memory import values_of
-from fmfm_keras.sources.spool import writing_temporary_files
 
-_MOST_IN_MEMORY = 8 << 20  # bytes. Writing more to the system's file cache is no slower than copying it.
-
-
-class Snapshot:
-    """A copy of an array, which numpy takes for one."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._shape, self._dtype = array.shape, array.dtype
-        with writing_temporary_files():
-            self._file: IO[bytes] = tempfile.TemporaryFile() if array.nbytes > _MOST_IN_MEMORY else io.BytesIO()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-            self._file.write(_bytes_of(np.ascontiguousarray(array)))
-            self._file.flush()
-
-    def copy_into(self, array: np.ndarray) -> None:
-        self._file.seek(0)
-        self._file.readinto(_bytes_of(array))  # type: ignore[attr-defined]
-
-    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
-        self.copy_into(array := np.empty(self._shape, self._dtype))
-        return array
+_CHUNK_NUMBERS = 1 << 16  # so that what NumPy makes on the way stays in the cache
 
 
-def _bytes_of(array: np.ndarray) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
-
-
-def snapshots_of(weights: Sequence[keras.Variable]) -> list[Snapshot]:
-    parked = []
+def snapshots_of(weights: Sequence[keras.Variable]) -> list[np.ndarray]:
+    snapshots = []
     for weight in weights:
         with values_of(weight, writes=False) as values:
-            parked.append(Snapshot(values))
-    return parked
+            snapshots.append(np.empty_like(values))
+            _in_chunks(np.copyto, snapshots[-1], values)
+    return snapshots
 
 
-def assign(weights: Sequence[keras.Variable], arrays: Sequence[Snapshot | np.ndarray]) -> None:
+def assign(weights: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) -> None:
     """In place, where `weight.assign` would hold one more copy."""
     for weight, array in zip(weights, arrays):
         with values_of(weight, writes=True) as values:
-            if isinstance(array, Snapshot):
-                array.copy_into(values)
-            else:
-                values[...] = array
+            _in_chunks(np.copyto, values, array.astype(values.dtype, copy=False))
 
 
-def move_towards(weight: keras.Variable, earlier: Snapshot, share: float | np.ndarray) -> None:
-    """Move the weight that share of the way to `earlier`. It works in place, since a table may be gigabytes."""
-    with values_of(weight, writes=True) as values:
-        if np.issubdtype(values.dtype, np.floating):
-            difference = np.asarray(earlier)
-            difference -= values
-            difference *= share
-            values += difference
+def mix(out: np.ndarray, present: np.ndarray, earlier: np.ndarray, share: float | np.ndarray) -> None:
+    """Writes what lies that share of the way from `present` to `earlier`. `out` may be either of them."""
+
+    def mix_chunk(out: np.ndarray, present: np.ndarray, earlier: np.ndarray, share: np.ndarray) -> None:
+        difference = earlier - present
+        difference *= share
+        np.add(present, difference, out=out)
+
+    if np.issubdtype(out.dtype, np.floating):
+        _in_chunks(mix_chunk, out, present, earlier, np.broadcast_to(np.float32(share), out.shape))
+    else:
+        out[...] = present
+
+
+@contextlib.contextmanager
+def swapped(weights: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) -> Iterator[None]:
+    """Inside, the weights have the values of the `arrays`, and the arrays those of the weights."""
+    is_swapped = False
+
+    def swap_chunk(one: np.ndarray, other: np.ndarray) -> None:
+        one[...], other[...] = other, one.copy()
+
+    def swap() -> None:
+        nonlocal is_swapped
+        for weight, array in zip(weights, arrays):
+            with values_of(weight, writes=True) as values:
+                _in_chunks(swap_chunk, values, array)
+        is_swapped = not is_swapped
+
+    try:
+        _uninterrupted(swap)
+        yield
+    finally:
+        if is_swapped:
+            _uninterrupted(swap)
+
+
+def _uninterrupted(call: Callable[[], None]) -> None:
+    """Ctrl-C is raised in the main thread, which then waits for this one."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call).result()
+
+
+def _in_chunks(change: Callable[..., None], *arrays: np.ndarray) -> None:
+    """Calls `change` on the same few rows of each array, on all cores."""
+    arrays = tuple(map(np.atleast_1d, arrays))
+    rows = max(_CHUNK_NUMBERS // max(arrays[0][:1].size, 1), 1)
+    starts = iter(range(0, len(arrays[0]), rows))
+
+    def work() -> None:
+        for start in starts:
+            change(*(array[start : start + rows] for array in arrays))
+
+    threads.on_threads(threads.threads_for(arrays[0].size // 16), work)

@@ -9,8 +9,9 @@ from fmfm_keras import defaults
 from fmfm_keras.core.protocol import Growth
 from fmfm_keras.core.walk import walk
 from fmfm_keras.features import FieldEncoder, encoder_of
+from fmfm_keras.kernels.memory import values_of
 from fmfm_keras.layers.table_layer import TableLayer
-from fmfm_keras.training.snapshots import Snapshot, move_towards
+from fmfm_keras.training.snapshots import mix
 from fmfm_keras.training.warm_start import growth_between
 
 
@@ -35,11 +36,12 @@ class TokenDamping:
                 if layer.layout.sizes == growth.new.sizes:
                     self._old_shares |= dict(zip(map(id, layer.tables), layer.lookup.join(by_vocabulary).values()))
 
-    def pull_back(self, weights: Sequence[keras.Variable], earlier: Sequence[Snapshot]) -> None:
+    def pull_back(self, weights: Sequence[keras.Variable], earlier: Sequence[np.ndarray]) -> None:
         """`earlier` has a copy of each of the `weights`, or is empty."""
         for weight, snapshot in zip(weights, earlier):
             if id(weight) in self._old_shares:
-                move_towards(weight, snapshot, self._old_shares[id(weight)][:, None])
+                with values_of(weight, writes=True) as values:
+                    mix(values, values, snapshot, self._old_shares[id(weight)][:, None])
 
 
 def _old_shares(growth: Growth) -> list[np.ndarray]:

@@ -30,6 +30,7 @@ from fmfm_keras.training.token_damping import TokenDamping
 from fmfm_keras.training.validation import Validation
 
 _BATCHES_AHEAD = 8
+_BATCH_METHODS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 type Logs = dict[str, float]
 
@@ -52,7 +53,8 @@ class Trainer:
         self._check_steps = {self._steps * i // checks for i in range(1, checks)}  # besides the epoch's end
         callbacks = [*config.callbacks, *([Prune(**settings.pruning)] if settings.pruning else [])]  # type: ignore[arg-type]
         self._pruning = [callback for callback in callbacks if isinstance(callback, Prune)]
-        self._has_batch_callbacks = any(map(_watches_batches, callbacks))
+        self._has_batch_callbacks = _any_overrides(callbacks, _BATCH_METHODS)
+        self._has_epoch_callbacks = _any_overrides(callbacks, ["on_epoch_end"])
         self._callbacks = keras.callbacks.CallbackList(
             callbacks, model=self._training_model, epochs=self._epochs, steps=self._steps, verbose=0
         )
@@ -160,7 +162,7 @@ class Trainer:
             logs = self._steps_of_epoch(bar)
             bar.show(logs)
         logs["learning_rate"] = float(keras.ops.convert_to_numpy(self._training_model.optimizer.learning_rate))
-        if self._callbacks.callbacks:  # one that saves the model must get the weights that earned these logs
+        if self._has_epoch_callbacks:  # one that saves the model must get the weights that earned these logs
             with self._early_stopping.validated(is_best=progress.best_epoch == progress.epoch + 1):
                 self._callbacks.on_epoch_end(progress.epoch, logs)
         for name, value in logs.items():
@@ -272,12 +274,12 @@ class Trainer:
             say(text)
 
 
-def _watches_batches(callback: keras.callbacks.Callback) -> bool:
+def _any_overrides(callbacks: Sequence[keras.callbacks.Callback], methods: Sequence[str]) -> bool:
     """A `LambdaCallback` has its methods as attributes."""
-    names = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
     return any(
         name in vars(callback) or getattr(type(callback), name) is not getattr(keras.callbacks.Callback, name)
-        for name in names
+        for callback in callbacks
+        for name in methods
     )
 
 

@@ -12,8 +12,6 @@ from llvmlite import ir
 from numba.core import caching, cgutils, types
 from numba.extending import intrinsic
 
-_LINE = 16  # floats in a cache line
-
 # A NaN must still reach the loss, so the flags that assume there is none are left out.
 OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
 
@@ -87,7 +85,7 @@ def _fetch_and_increment(typing_context: Any, counter: Any) -> Any:
 
 @helper
 def claimed(queue: np.ndarray, count: int) -> Iterator[int]:
-    """Of so many pieces of work, the numbers of those that this thread gets. `queue[0]` counts those that were taken."""
+    """Of so many pieces of work, the numbers of those that this thread gets. `queue[0]` counts those taken."""
     number = _fetch_and_increment(queue)
     while number < count:
         yield number
@@ -107,13 +105,6 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index), generate
-
-
-@helper
-def prefetch_row(array: np.ndarray, row: int, width: int) -> None:
-    for place in range(0, width, _LINE):
-        prefetch(array, row * width + place)
-    prefetch(array, row * width + width - 1)
 
 
 @helper

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy import float32, uint64
 
-from fmfm_keras.kernels.compiled.compiling import claimed, floats_at, helper, kernel, prefetch_row, scrambled
-from fmfm_keras.kernels.compiled.lanes import LANES, load, store
-from fmfm_keras.kernels.descriptions import Batch, Record
+from fmfm_keras.kernels.compiled.compiling import claimed, floats_at, helper, kernel, scrambled
+from fmfm_keras.kernels.compiled.lanes import LANES, add_product, loads_for, prefetch_row
+from fmfm_keras.kernels.descriptions import MASKS, Batch, Record
 
-AHEAD = 12  # rows that are fetched before they are needed
+_LOADS_AHEAD = 32
 
 
 @kernel
@@ -25,9 +25,15 @@ def hide_ids(ids: np.ndarray, values: np.ndarray, singles: int, rate: float, see
 
 
 @helper
-def mask_of(item: int, read: Record, seed: int) -> int:
+def mask_of(item: int, first_mask: int, seed: int) -> int:
     """Where the item's dropout mask begins."""
-    return read.masks + np.int64(scrambled(item, seed + read.masks) & uint64(read.last_mask))
+    return first_mask + int(np.int64(scrambled(item, seed + first_mask) % uint64(MASKS)))
+
+
+@helper
+def rows_ahead(loads: int) -> int:
+    """So many rows are fetched before they are needed."""
+    return max(_LOADS_AHEAD // loads, 2)
 
 
 @kernel
@@ -47,29 +53,45 @@ def gather_tile(reads: np.ndarray, batch: Batch, first: int, last: int) -> bool:
     They are few enough for the output to stay in the cache while all fields are gathered.
     Returns whether all ids are in range.
     """
-    starts, ids, values, singles, masks, seed = batch
-    last_item = len(ids) - 1
     for read in reads:
-        own, width, size, stride, step = starts[read.field], read.width, read.size, read.stride, read.item_step
-        table, output = floats_at(read.table, size * width), floats_at(read.output, last * stride)
-        is_single = own[0] < singles
         if read.clears:
-            output[first * stride :] = 0
+            floats_at(read.output, last * read.stride)[first * read.stride :] = 0
+        if read.width <= LANES:
+            is_in_range = _gather_field(read, batch, first, last, 1)
+        elif read.width <= 2 * LANES:
+            is_in_range = _gather_field(read, batch, first, last, 2)
+        else:
+            is_in_range = _gather_field(read, batch, first, last, loads_for(read.width))
+        if not is_in_range:
+            return False
+    return True
+
+
+@helper
+def _gather_field(read: Record, batch: Batch, first: int, last: int, loads: int) -> bool:
+    starts, ids, values, singles, masks, seed = batch
+    own, width, size, stride, step = starts[read.field], read.width, read.size, read.stride, read.item_step
+    table, output = floats_at(read.table, size * width), floats_at(read.output, last * stride)
+    column, first_mask, last_item, ahead = read.column, read.masks, len(ids) - 1, rows_ahead(loads)
+
+    def add(item: int, place: int, scale: float32) -> bool:
+        prefetch_row(table, ids[uint64(min(item + ahead, last_item))] * width, width, loads)
+        row = ids[uint64(item)]
+        if 0 <= row < size:
+            add_product(output, place, table, row * width, masks, mask_of(item, first_mask, seed), scale, width, loads)
+        return 0 <= row < size
+
+    if own[0] < singles and not step:
+        first_item = own[0]
         for example in range(first, last):
-            place = example * stride + read.column
-            for item in range(own[uint64(example)], own[uint64(example + 1)]):
-                prefetch_row(table, ids[uint64(min(item + AHEAD, last_item))], width)
-                row, value = ids[uint64(item)], values[uint64(item)]
-                if value != 0 or is_single:
-                    if not 0 <= row < size:
-                        return False
-                    mask, scale = mask_of(item, read, seed), float32(1) if step else value
-                    if width == 1:
-                        output[uint64(place)] += scale * table[uint64(row)] * masks[uint64(mask)]
-                    else:
-                        for k in range(0, width, LANES):
-                            left = width - k
-                            kept = load(table, row * width + k, left) * load(masks, mask + k, LANES)
-                            store(output, place + k, left, load(output, place + k, left) + scale * kept)
-                place += step
+            if not add(first_item + example, example * stride + column, values[uint64(first_item + example)]):
+                return False
+        return True
+    for example in range(first, last):
+        place = example * stride + column
+        for item in range(own[uint64(example)], own[uint64(example + 1)]):
+            value = values[uint64(item)]
+            if (value != 0 or item < singles) and not add(item, place, float32(1) if step else value):
+                return False
+            place += step
     return True

@@ -8,9 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from numpy import float32
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fmfm_keras.kernels.compiled.compiling import helper, prefetch
 
 LANES = 8
 
@@ -39,9 +43,9 @@ def _repeated(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *arguments: Any, fastmath: tuple[str, ...] = ()) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments, fastmath=fastmath)
 
 
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
@@ -122,6 +126,36 @@ def root(typing_context: Any, lanes: Any) -> Any:
 @intrinsic
 def total(typing_context: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType(), ir.FloatType()(0), *arguments)
+        return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType(), ir.FloatType()(0), *arguments, fastmath=("reassoc",))
 
     return types.float32(lanes), generate
+
+
+@helper
+def loads_for(width: int) -> int:
+    """How many lanes a row takes. Where a kernel passes it on as a constant, LLVM unrolls the loops over a row."""
+    return (width + LANES - 1) // LANES
+
+
+@helper
+def prefetch_row(array: np.ndarray, start: int, width: int, loads: int) -> None:
+    for k in range(0, loads * LANES, 2 * LANES):  # a cache line
+        prefetch(array, start + k)
+    prefetch(array, start + width - 1)
+
+
+@helper
+def add_product(
+    out: np.ndarray, place: int, row: np.ndarray, start: int, factors: np.ndarray, first: int, scale: float32, width: int, loads: int
+) -> None:
+    """Adds `scale · row[start:][:width] · factors[first:]` to `out[place:]`, and zeros up to the end of the lanes."""
+    whole = (loads - 1) * LANES
+    for k in range(0, whole, LANES):
+        product = scale * load(row, start + k, LANES) * load(factors, first + k, LANES)
+        store(out, place + k, LANES, load(out, place + k, LANES) + product)
+    product = scale * load(row, start + whole, width - whole) * load(factors, first + whole, LANES)
+    left = len(out) - place - whole
+    if left >= LANES:
+        store(out, place + whole, LANES, load(out, place + whole, LANES) + product)
+    else:
+        store(out, place + whole, left, load(out, place + whole, left) + product)

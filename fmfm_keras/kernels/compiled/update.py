@@ -4,9 +4,9 @@ import numpy as np
 from numpy import float32, uint64
 
 from fmfm_keras.kernels.compiled.adam import adam_step
-from fmfm_keras.kernels.compiled.compiling import claimed, floats_at, helper, kernel, prefetch, prefetch_row
-from fmfm_keras.kernels.compiled.gather import AHEAD, mask_of
-from fmfm_keras.kernels.compiled.lanes import LANES, load, store, total, zeros
+from fmfm_keras.kernels.compiled.compiling import claimed, floats_at, helper, kernel, prefetch
+from fmfm_keras.kernels.compiled.gather import mask_of, rows_ahead
+from fmfm_keras.kernels.compiled.lanes import LANES, add_product, load, loads_for, prefetch_row, store, total, zeros
 from fmfm_keras.kernels.descriptions import Adam, Batch, Record
 
 
@@ -31,10 +31,26 @@ def update_rows(
         penalties[number] = 0
         for layer in range(task.layers):
             own = reads[task.first_read + layer * task.fields :][: task.fields]
-            if not own[0].is_frozen:
-                sums = _summed_gradients(own, batch, numbers, len(rows))
-                l2 = float32(own[0].l2 * penalty_factor / examples)
-                penalties[number] += _step_on_rows(own[0], rows, uses, sums, l2, adam)
+            width, l2 = own[0].width, float32(own[0].l2 * penalty_factor / examples)
+            if own[0].is_frozen:
+                continue
+            if width <= LANES:
+                penalties[number] += _update(own, batch, numbers, rows, uses, l2, adam, 1)
+            elif width <= 2 * LANES:
+                penalties[number] += _update(own, batch, numbers, rows, uses, l2, adam, 2)
+            else:
+                penalties[number] += _update(own, batch, numbers, rows, uses, l2, adam, loads_for(width))
+
+
+@helper
+def _update(
+    reads: np.ndarray, batch: Batch, numbers: np.ndarray, rows: np.ndarray, uses: np.ndarray, l2: float32, adam: Adam, loads: int
+) -> float:
+    sums, done = np.zeros(len(rows) * loads * LANES, float32), 0  # each row fills its last lanes
+    for read in reads:
+        _add_gradients(read, batch, numbers[done:], sums, loads)
+        done += batch.starts[read.field, -1] - batch.starts[read.field, 0]
+    return _step_on_rows(reads[0], rows, uses, sums, l2, adam, loads)
 
 
 @helper
@@ -73,57 +89,54 @@ def _distinct_rows(task: Record, reads: np.ndarray, batch: Batch) -> tuple[np.nd
 
 
 @helper
-def _filled(width: int) -> int:
-    """A row of the sums fills its last lanes, so that they are stored whole."""
-    return (width + LANES - 1) // LANES * LANES
+def _add_gradients(read: Record, batch: Batch, numbers: np.ndarray, sums: np.ndarray, loads: int) -> None:
+    starts, _, values, singles, masks, seed = batch
+    own, width, stride, step, column = starts[read.field], read.width, read.stride, read.item_step, read.column
+    examples, first_item, first_mask, ahead = len(own) - 1, own[0], read.masks, rows_ahead(loads) * stride
+    gradient = floats_at(read.output, examples * stride)
 
+    def add(item: int, place: int, scale: float32) -> None:
+        prefetch_row(gradient, place + ahead, width, loads)
+        number, mask = numbers[uint64(item - first_item)], mask_of(item, first_mask, seed)
+        if number >= 0:
+            add_product(sums, number * loads * LANES, gradient, place, masks, mask, scale, width, loads)
 
-@helper
-def _summed_gradients(reads: np.ndarray, batch: Batch, numbers: np.ndarray, count: int) -> np.ndarray:
-    starts, _, values, _, masks, seed = batch
-    examples, width, done = starts.shape[1] - 1, reads[0].width, 0
-    sums = np.zeros(count * _filled(width), float32)
-    for read in reads:
-        own, stride, step = starts[read.field], read.stride, read.item_step
-        gradient = floats_at(read.output, examples * stride)
+    if first_item < singles and not step:
         for example in range(examples):
-            place = example * stride + read.column
-            prefetch_row(gradient[place + AHEAD * stride :], 0, width)
-            for item in range(own[uint64(example)], own[uint64(example + 1)]):
-                number = numbers[uint64(done)]
-                if number >= 0:
-                    mask, scale = mask_of(item, read, seed), float32(1) if step else values[uint64(item)]
-                    for k in range(0, width, LANES):
-                        kept = load(gradient, place + k, width - k) * load(masks, mask + k, LANES)
-                        at = number * _filled(width) + k
-                        store(sums, at, LANES, load(sums, at, LANES) + scale * kept)
-                place, done = place + step, done + 1
-    return sums
+            add(first_item + example, example * stride + column, values[uint64(first_item + example)])
+        return
+    for example in range(examples):
+        place = example * stride + column
+        for item in range(own[uint64(example)], own[uint64(example + 1)]):
+            add(item, place, float32(1) if step else values[uint64(item)])
+            place += step
 
 
 @helper
-def _step_on_rows(read: Record, rows: np.ndarray, uses: np.ndarray, sums: np.ndarray, l2: float32, adam: Adam) -> float:
+def _step_on_rows(
+    read: Record, rows: np.ndarray, uses: np.ndarray, sums: np.ndarray, l2: float32, adam: Adam, loads: int
+) -> float:
     """Returns the rows' penalty. As in `LazyAdam`, a row with no gradient stays as it is."""
-    width, length = read.width, read.size * read.width
+    width, length, has_weights = read.width, read.size * read.width, read.penalty_weights != 0
     table, weights = floats_at(read.table, length), floats_at(read.penalty_weights, read.size)
     first, second = floats_at(read.first_moment, length), floats_at(read.second_moment, length)
-    penalty = zeros()
+    penalty, ahead = zeros(), rows_ahead(2 * loads)
     for number in range(len(rows)):
-        coming = rows[uint64(min(number + AHEAD, len(rows) - 1))]
-        prefetch_row(table, coming, width)
-        prefetch_row(second, coming, width)
+        coming = rows[uint64(min(number + ahead, len(rows) - 1))]
+        prefetch_row(table, coming * width, width, loads)
+        prefetch_row(second, coming * width, width, loads)
         if adam.beta_1 != 0:
-            prefetch_row(first, coming, width)
+            prefetch_row(first, coming * width, width, loads)
         prefetch(weights, coming)
-        row, own = rows[uint64(number)], number * _filled(width)
-        pull = l2 * uses[uint64(number)] * (weights[uint64(row)] if read.penalty_weights else float32(1))
+        row, own = rows[uint64(number)], number * loads * LANES
+        pull = l2 * uses[uint64(number)] * (weights[uint64(row)] if has_weights else float32(1))
         squares = zeros()
-        for k in range(0, width, LANES):
+        for k in range(0, loads * LANES, LANES):
             numbers = load(table, row * width + k, width - k)
             gradient = load(sums, own + k, LANES) + float32(2) * pull * numbers
             store(sums, own + k, LANES, gradient)
             penalty, squares = penalty + pull * numbers * numbers, squares + gradient * gradient
         if total(squares) != 0:
-            for k in range(0, width, LANES):
+            for k in range(0, loads * LANES, LANES):
                 adam_step(adam, table, first, second, row * width + k, width - k, load(sums, own + k, LANES))
     return total(penalty)
