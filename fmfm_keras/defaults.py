@@ -12,7 +12,11 @@ HISTORY_LENGTH = 50
 UNKNOWN_RATE = 0.005  # the share of ids that training hides, so that each field's "unknown" is learned
 
 # Models
-EMBEDDING_DIM = 16
+EMBEDDING_DIM = 16  # and the largest of a size for each field
+LEAST_DIM = 4
+MOST_SUMMED_DIMS = 320  # over all fields. The FmFM paper loses no AUC on Criteo with 301.
+WIDE_TABLE_DIM = 8  # what fields are cut to, to stay within that. Cutting them to 4 cost 0.002 AUC on Criteo.
+EXAMPLES_OF_AN_ID = 50  # with which it counts in full towards its field's size
 FFM_DIM = 4
 EMBEDDING_SCALE = 0.05  # the standard deviation that embeddings start with
 HIDDEN_UNITS = (256, 128)
@@ -72,6 +76,7 @@ class Recipe:
     numbers_per_example: int = 1  # in the tensors that the model makes from its tables
     dropout: float = 0.1
     workers: int = 1
+    has_field_sizes: bool = True
     trials_per_row: float = 1.0  # the impressions behind a rate
 
     @property

@@ -18,11 +18,12 @@ _RULES = Rules(
 
 
 class Recipe(defaults.Recipe):
-    """Its penalties and dropout. The start values and the learning rate are among the checkpoint's variables."""
+    """Its sizes, penalties and dropout. The start values and the learning rate are among the checkpoint's variables."""
 
     @classmethod
     def like(cls, recipe: defaults.Recipe) -> Recipe:
-        return cls(recipe.rows, recipe.fields, recipe.click_rate, dropout=round(0.4 - 0.32 * recipe.evidence, 2))
+        dropout = round(0.4 - 0.32 * recipe.evidence, 2)
+        return cls(recipe.rows, recipe.fields, recipe.click_rate, dropout=dropout, has_field_sizes=False)
 
     @property
     def l2(self) -> float:

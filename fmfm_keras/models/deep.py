@@ -1,6 +1,7 @@
 """Models with a deep term.
 
-They take the options of the shallow builders, and `hidden_units` and `hidden_dropout` for the MLP.
+They take the options of the shallow builders, and `hidden_units` and `hidden_dropout` for the MLP. By default
+each field has a size of its own, unless attention or a pair term other than FmFM's needs one for all.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +21,8 @@ from fmfm_keras.tensor import Tensor
 def _deep(
     name: str,
     encoder: FieldEncoder,
-    embedding_dim: Dims,
+    embedding_dim: Dims | None,
+    interaction: str | None,
     beside: Callable[[HeadParts, Embeddings], list[Tensor]] = lambda head, embeddings: [],
     mlp_input: Callable[[HeadParts, Embeddings], Embeddings] = lambda head, embeddings: embeddings,
     *,
@@ -32,7 +34,7 @@ def _deep(
 ) -> keras.Model:
     """A linear term, the terms that `beside` makes, and an MLP."""
     parts = ModelParts(encoder)
-    embeddings = parts.embeddings(embedding_dim, l2, dropout)
+    embeddings = parts.embeddings(parts.sizes(embedding_dim, interaction), l2, dropout)
 
     def terms_of(head: HeadParts) -> list[Tensor]:
         terms = [*head.linear(linear, embeddings), *beside(head, embeddings)]
@@ -48,7 +50,7 @@ SHARED_OPTIONS = tuple(_deep.__kwdefaults__ or ())
 
 def wide_and_deep(
     encoder: FieldEncoder,
-    embedding_dim: Dims = defaults.EMBEDDING_DIM,
+    embedding_dim: Dims | None = None,
     *,
     crosses: NamedPairs = (),
     hash_size: int = defaults.HASH_SIZE,
@@ -64,30 +66,34 @@ def wide_and_deep(
         terms = [head.crosses(crosses, hash_size)] if crosses else []
         return [*terms, head.pairs(interaction, embeddings)] if interaction else terms
 
-    return _deep("wide_and_deep", encoder, embedding_dim, wide, **options)
+    return _deep("wide_and_deep", encoder, embedding_dim, interaction, wide, **options)
 
 
 def deep_fm(
-    encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, *, interaction: str = "fm", **options: Any
+    encoder: FieldEncoder, embedding_dim: Dims | None = None, *, interaction: str = "fm", **options: Any
 ) -> keras.Model:
     """DeepFM (Guo et al. 2017): a pair term, "fm", "fwfm", "fvfm" or "fmfm", and an MLP on the same embeddings."""
-    return _deep("deep_fm", encoder, embedding_dim, lambda head, x: [head.pairs(interaction, x)], **options)
+    return _deep(
+        "deep_fm", encoder, embedding_dim, interaction, lambda head, x: [head.pairs(interaction, x)], **options
+    )
 
 
 def deep_light(
-    encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, *, interaction: str = "fwfm", **options: Any
+    encoder: FieldEncoder, embedding_dim: Dims | None = None, *, interaction: str = "fwfm", **options: Any
 ) -> keras.Model:
     """DeepLight (Deng et al. 2021): FwFM and an MLP, pruned while they train.
 
     `fk.train` prunes it. With plain `fit`, pass `callbacks=[fk.callbacks.Prune()]`.
     """
     options = {"linear": "field"} | options
-    model = _deep("deep_light", encoder, embedding_dim, lambda head, x: [head.pairs(interaction, x)], **options)
+    model = _deep(
+        "deep_light", encoder, embedding_dim, interaction, lambda head, x: [head.pairs(interaction, x)], **options
+    )
     model.is_pruned_in_training = True
     return model
 
 
-def opnn(encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, **options: Any) -> keras.Model:
+def opnn(encoder: FieldEncoder, embedding_dim: Dims | None = None, **options: Any) -> keras.Model:
     """OPNN (Qu et al. 2016): an MLP on the embeddings and FmFM's pair scores, which are weighted outer products."""
 
     def with_scores(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
@@ -95,12 +101,12 @@ def opnn(encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, **
         return [joining(name=head.named("flat"))(embeddings), head.pairs("fmfm", embeddings, reduce=False)]
 
     options.setdefault("linear", None)
-    return _deep("opnn", encoder, embedding_dim, mlp_input=with_scores, **options)
+    return _deep("opnn", encoder, embedding_dim, "fmfm", mlp_input=with_scores, **options)
 
 
 def dcn(
     encoder: FieldEncoder,
-    embedding_dim: Dims = defaults.EMBEDDING_DIM,
+    embedding_dim: Dims | None = None,
     *,
     cross: str = "matrix",
     depth: int = 2,
@@ -112,7 +118,7 @@ def dcn(
         return [layers.CrossNetwork(depth, cross, name=head.named("cross"))(embeddings)]
 
     options.setdefault("linear", None)
-    return _deep("dcn", encoder, embedding_dim, network, **options)
+    return _deep("dcn", encoder, embedding_dim, None, network, **options)
 
 
 def autoint(
@@ -130,12 +136,12 @@ def autoint(
         return [layers.FieldAttention(depth, heads, head_dim, name=head.named("attention"))(embeddings)]
 
     options = {"linear": None, "hidden_units": ()} | options
-    return _deep("autoint", encoder, embedding_dim, attention, **options)
+    return _deep("autoint", encoder, embedding_dim, None, attention, **options)
 
 
 def mmoe(
     encoder: FieldEncoder,
-    embedding_dim: Dims = defaults.EMBEDDING_DIM,
+    embedding_dim: Dims | None = None,
     *,
     experts: int = defaults.EXPERTS,
     expert_units: int = defaults.EXPERT_UNITS,
@@ -152,7 +158,7 @@ def mmoe(
     `interaction=None, linear=None`.
     """
     parts = ModelParts(encoder)
-    embeddings = parts.embeddings(embedding_dim, l2, dropout)
+    embeddings = parts.embeddings(parts.sizes(embedding_dim, interaction), l2, dropout)
     mixtures = layers.MixtureOfExperts(len(parts.heads), experts, expert_units, name="experts")(embeddings)
 
     def terms_of(head: HeadParts) -> list[Tensor]:

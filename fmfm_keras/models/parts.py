@@ -11,6 +11,7 @@ from fmfm_keras.features import FieldEncoder
 from fmfm_keras.layers.table_layer import Dims, TableLayer
 from fmfm_keras.models.click_model import ClickModel
 from fmfm_keras.models.head_parts import HeadParts
+from fmfm_keras.models.sizes import field_sizes
 from fmfm_keras.tensor import Tensor
 
 
@@ -28,6 +29,13 @@ class ModelParts:
         self.recipe = encoder.recipe
         self.inputs, self.features = encoder.inputs(by_name=False)
         self.heads = [HeadParts(encoder, self.features, number) for number in range(len(encoder.schema.labels))]
+
+    def sizes(self, asked: Dims | None, interaction: str | None) -> Dims:
+        """Unless some were asked for, a size for each field where the pair term allows it."""
+        if asked is not None:
+            return asked
+        may_be_mixed = self.recipe.has_field_sizes and interaction in (None, "fmfm")
+        return field_sizes(self.encoder.layout) if may_be_mixed else defaults.EMBEDDING_DIM
 
     def embeddings(
         self,

@@ -3,7 +3,8 @@
 Each builder takes a fitted `FieldEncoder` and returns an uncompiled model of its label. With several labels the model
 has a dict of outputs, which share the embeddings. The builders share these options:
 
-- `embedding_dim`: one size; for `fmfm` also a dict with a size for each field.
+- `embedding_dim`: one size, 16 by default. `fmfm` also takes a dict with a size for each field, and by default
+  chooses those from the data.
 - `linear`: "feature" for a weight a feature, "field" for a vector a field, or None.
 - `pairs`: the pairs of field names that interact. All by default.
 - `l2`, `dropout`: on the embeddings, as in `FieldEmbedding`. Both follow from the data by default.
@@ -95,7 +96,7 @@ def _linear_and_pairs(
 
 def fmfm(
     encoder: FieldEncoder,
-    embedding_dim: Dims = defaults.EMBEDDING_DIM,
+    embedding_dim: Dims | None = None,
     *,
     linear: str | None = "field",
     pairs: NamedPairs | None = None,
@@ -111,7 +112,7 @@ def fmfm(
     if order not in (2, 3):
         raise ValueError(f"order must be 2 or 3, got {order!r}.")
     parts = ModelParts(encoder)
-    embeddings = parts.embeddings(embedding_dim, l2, dropout)
+    embeddings = parts.embeddings(parts.sizes(embedding_dim, "fmfm"), l2, dropout)
 
     def terms_of(head: HeadParts) -> list[Tensor]:
         terms = [*head.linear(linear, embeddings), head.pairs("fmfm", embeddings, pairs, activation=activation)]

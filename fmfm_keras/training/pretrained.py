@@ -105,7 +105,7 @@ def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
     if not pretrained:
         return None
     encoder, table = encoder_of(model), embedding_tables(model)[0]
-    if all(given.size == table.widths[0] for given in pretrained.values()):
+    if len({*table.widths, *(given.size for given in pretrained.values())}) == 1:
         return None
     vectors_per_row, owners = table.widths[0] // table.dims[0], encoder.schema.vocabulary_names
     dims = {owners[field]: max(given.size // vectors_per_row, 1) for field, given in pretrained.items()}

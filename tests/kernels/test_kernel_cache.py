@@ -30,7 +30,7 @@ def answer():
 def folder(tmp_path, monkeypatch):
     package = tmp_path / "copied"
     package.mkdir()
-    shutil.copy(ROOT / "fmfm_keras/kernels/compiling.py", package)
+    shutil.copy(ROOT / "fmfm_keras/kernels/compiled/compiling.py", package)
     (package / "helpers.py").write_text(HELPERS)
     (package / "example.py").write_text(KERNEL)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

@@ -1,37 +1,46 @@
 """The kernels against loops in numpy, on random layouts. A process of its own runs them with bounds checks on."""
 
-import math
+import contextlib
+import itertools
 
 import keras
 import numpy as np
 import pyarrow as pa
 import pytest
+import threadpoolctl
 
 import fmfm_keras as fk
 from fmfm_keras.data import encoded
-from fmfm_keras.kernels import threads
-from fmfm_keras.kernels.ffm import FFMRunner, ffm_structure
+from fmfm_keras.kernels import compiled, dense_layout, threads
+from fmfm_keras.kernels.descriptions import Adam
+from fmfm_keras.kernels.engine import Engine, engine_structure
+from fmfm_keras.kernels.gathered import GatheredRows
 from fmfm_keras.kernels.items import Items
-from fmfm_keras.kernels.tables import TableTrainer, table_kernels
+from fmfm_keras.kernels.tables import TableReads
 from fmfm_keras.losses import SampledCrossentropy
+from fmfm_keras.runtime import tf
 from fmfm_keras.scoring import scored, scorers
-from fmfm_keras.training.steps.ffm import FFMStepper
+from fmfm_keras.training.steps.engine import EngineStepper
+from fmfm_keras.training.steps.plain import PlainStepper
 from tests.support import ROOT, ids_of, python, randomized
 
-ADAM = (0.01, 0.9, 0.99, 1e-7)
+ADAM = Adam(0.01, 0.9, 0.99, 1e-7)
 
 
-def random_case(seed):
+def random_case(seed, kinds=("category", "list", "number")):
     """An encoder with fields of random kinds, and some of its rows, encoded."""
     random = np.random.default_rng(seed)
     count, fields, columns = random.integers(1, 300), [], {}
     for number in range(random.integers(2, 6)):
         name, tokens = f"f{number}", random.integers(1, 60)
         share = "f0" if number and fields[0].can_be_shared and random.random() < 0.3 else None
-        kind = random.choice(["category", "list", "number"])
+        kind = random.choice(kinds)
         if kind == "number":
             fields.append(fk.Numeric(name, encoding="scaled"))
             columns[name] = random.normal(size=count)
+        elif kind == "vector":
+            fields.append(fk.Vector(name, 1 + int(tokens)))
+            columns[name] = random.normal(size=(count, 1 + tokens)).tolist()
         elif kind == "category":
             fields.append(fk.Categorical(name, share=share))
             columns[name] = random.integers(tokens, size=count)
@@ -54,8 +63,8 @@ def each_item(items, example):
 
 def trainer_of(layer, masks_seed=0):
     layer.build()
-    moments = [keras.Variable(np.zeros(table.shape, np.float32)) for table in 2 * list(layer.tables)]
-    return TableTrainer([randomized(layer)], moments, masks_seed)
+    moments = [[keras.Variable(np.zeros(table.shape, np.float32)) for _ in range(2)] for table in layer.tables]
+    return GatheredRows(TableReads([randomized(layer)], moments, masks_seed))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -77,84 +86,88 @@ def test_property_the_table_kernels_match_loops(seed, monkeypatch):
             gradients[spec.vocabulary][feature] += value * upstream[example, own] + 2 * pull * row
             penalty += pull * row @ row
     np.testing.assert_allclose(trainer.gather(items)[0], outputs, atol=1e-5)
-    assert trainer.update(items, [keras.ops.convert_to_tensor(upstream)], 0, ADAM, 1.0) == pytest.approx(penalty, 1e-4)
-    trainer.memory.close()
+    assert trainer.update([keras.ops.convert_to_tensor(upstream)], ADAM, 1.0) == pytest.approx(penalty, 1e-4)
+    trainer.reads.memory.close()
     for found, row, gradient in zip(layer.tables.get_rows(), rows, gradients):
         np.testing.assert_allclose(found, row - 0.01 * 0.1 * gradient / (0.1 * np.abs(gradient) + 1e-7), atol=1e-4)
 
 
-def ffm_by_loops(items, rows, linear, bias, pairs, labels, weights, rate, model):
-    """Trains the arrays in place, and returns the logits."""
-    layout, dim, logits = items.layout, model.get_layer("embedding").dims[0], []
-    squares, bias_squares = [np.tile([0.001, 0.1], (size, 1)) for size in layout.sizes], 0.1
-    for example, (label, weight) in enumerate(zip(labels, weights)):
-        vectors = np.zeros((len(layout.fields), len(layout.fields) - 1, dim))
-        logit, slopes = bias[0], np.zeros(vectors.shape)
-        for spec, feature, value in each_item(items, example):
-            vectors[spec.number] += value * rows[spec.vocabulary][feature].reshape(-1, dim)
-            logit += value * linear[spec.vocabulary][feature, 0]
-        for f, g in pairs:
-            logit += vectors[f, g - 1] @ vectors[g, f]
-            slopes[f, g - 1], slopes[g, f] = vectors[g, f], vectors[f, g - 1]
-        logits.append(logit)
-        error = weight * (1 / (1 + 0.5 * math.exp(-logit)) - label)  # half of the negatives were kept
-        bias_squares += error**2
-        bias -= 0.5 * rate * error / math.sqrt(bias_squares)
-        for spec, feature, value in each_item(items, example):
-            rarity = layout.rows / max(layout.counts[spec.vocabulary][feature], 1)
-            gradients = (error * value * slopes[spec.number].ravel(), error * value)
-            for i, (table, gradient, name) in enumerate(zip((rows, linear), gradients, ("embedding", "linear"))):
-                squares[spec.vocabulary][feature, i] += np.mean(gradient**2)
-                size, own = rate / math.sqrt(squares[spec.vocabulary][feature, i]), table[spec.vocabulary][feature]
-                own[:] = (own - size * gradient) / (1 + 2 * size * model.get_layer(name).l2 * rarity)
-    return np.array(logits)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_property_the_ffm_kernel_matches_loops(seed):
-    encoder, table = random_case(seed)
-    names = encoder.layout.names
-    kept = None if seed % 3 else [(names[-1], names[0])]
-    model = randomized(fk.models.ffm(encoder, [4, 3, 2, 8][seed % 4], pairs=kept, dropout=0.0))
+def random_model(encoder, seed):
+    """Of FM, FFM or FmFM, with random sizes, linear terms and pairs, and no random draws in training."""
+    random, layout = np.random.default_rng(seed), encoder.layout
+    name, dim = ["fm", "ffm", "fmfm", "fmfm"][seed % 4], int(random.integers(1, 20))
+    if name == "fmfm":
+        dim = random.integers(4, 40, len(layout.sizes))[[spec.vocabulary for spec in layout.fields]].tolist()
+    pairs = list(itertools.combinations(layout.names, 2))
+    options = {
+        "linear": random.choice(["feature", None] + ["field"] * (name != "ffm")),
+        "pairs": pairs[1:] if name != "fm" and len(pairs) > 3 else None,
+    }
+    model = randomized(fk.models.BUILDERS[name](encoder, dim, dropout=0.0, l2=0.001, **options), scale=0.1)
     fk.features.input_layer_of(model).unknown_rate = 0
-    items = Items.of(table, encoder.layout)
-    plain = keras.ops.convert_to_numpy(model(encoded.features_of(table, encoder.layout)))[:, 0]
-    np.testing.assert_allclose(1 / (1 + np.exp(-FFMRunner(ffm_structure(model)).logits(items))), plain, atol=1e-5)
+    return model
 
-    def arrays():
-        rows, linear = (
-            [part.astype(float) for part in model.get_layer(n).tables.get_rows()] for n in ("embedding", "linear")
-        )
-        return rows, linear, model.get_layer("probability").bias.numpy().astype(float)
 
-    expected, labels = arrays(), encoded.labels_of(table, encoder.schema)["click"]
-    weights, pairs = encoded.weights_of(table) / encoder.totals.mean_weight, model.get_layer("pairs").field_pairs
-    ffm_by_loops(items, *expected, pairs, labels, weights, 0.05, model)
-    model.compile(fk.optimizers.LazyAdam(0.05, dense_share=0.5), SampledCrossentropy(0.5))
-    stepper = FFMStepper(model, ffm_structure(model), len(table), seed, rate_ratio=10)  # a tenth in the first step
-    stepper.step(stepper.prepare(table))
-    stepper.release()
-    for found, wanted in zip(keras.tree.flatten(arrays()), keras.tree.flatten(expected), strict=True):
-        np.testing.assert_allclose(found, wanted, atol=1e-5)
+@pytest.mark.parametrize("seed", range(12))
+def test_property_the_engine_scores_and_steps_as_the_layers_do(seed, monkeypatch):
+    monkeypatch.setattr(threads, "threads_for", lambda numbers: 1 + seed % 3)
+    monkeypatch.setattr(dense_layout, "_PANEL_WIDTH", 24)
+    encoder, table = random_case(seed, kinds=("category", "category", "list", "number", "vector"))
+    ours, plain = models = [random_model(encoder, seed) for _ in range(2)]
+    with contextlib.closing(Engine(engine_structure(ours))) as engine:
+        logits = engine.logits(Items.of(table, encoder.layout))
+    np.testing.assert_allclose(1 / (1 + np.exp(-logits)), scorers.plain_scorer(plain)(table)[0], atol=1e-5)
+
+    for model in models:  # with so large an epsilon, a step follows the size of the gradient and not only its sign
+        optimizer = fk.optimizers.LazyAdam(0.5, epsilon=0.1, dense_share=0.5, table_momentum=seed > 5)
+        model.compile(optimizer, SampledCrossentropy(0.5), jit_compile=False)
+        optimizer.build(model.trainable_weights)
+    start, losses = ours.get_weights(), []
+    for stepper in (
+        EngineStepper(ours, engine_structure(ours), len(table), seed, 0.5),
+        PlainStepper(plain, tf.distribute.get_strategy(), len(table), 0.5),
+    ):
+        losses.append([stepper.step(stepper.prepare(rows))["loss"] for rows in (table, table[len(table) // 2 :])])
+        stepper.release()
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+    assert ours.optimizer.iterations.numpy() == 2
+    for before, found, wanted in zip(start, ours.get_weights(), plain.get_weights(), strict=True):
+        assert np.abs(wanted - before).max() > 1e-4
+        np.testing.assert_allclose(found, wanted, atol=2e-6)
+
+
+def test_blas_gets_its_threads_back():
+    def counts():
+        return [library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"]
+
+    compiled()
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        with threads.serial_blas:
+            with threads.serial_blas:
+                pass
+            assert set(counts()) == {1}
+        fk.train(fk.synthetic_log(600).table, "click", epochs=1, verbose=False)
+        assert set(counts()) == {2}
 
 
 @pytest.mark.slow
 def test_the_property_tests_pass_with_bounds_checks(tmp_path):
     environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     printed = python("-m", "pytest", __file__, "-qk", "test_property_", env=environment, cwd=ROOT).stdout
-    assert "20 passed" in printed
+    assert "24 passed" in printed
 
 
 @pytest.mark.parametrize("wrong", [-1, 1_000, 2**31 - 1, -(2**31)])
 def test_an_id_out_of_range_is_an_error(wrong, encoder, requests):
     (table,) = (encoded.encode(encoder, batch) for batch in encoder.read(requests))
-    trainer, ffm = trainer_of(fk.layers.FieldEmbedding(encoder, 4)), FFMRunner(ffm_structure(fk.models.ffm(encoder)))
+    trainer, ffm = trainer_of(fk.layers.FieldEmbedding(encoder, 4)), Engine(engine_structure(fk.models.ffm(encoder)))
     for spec in encoder.layout.fields:
         items = Items.of(table, encoder.layout)
         items.ids[items.starts[spec.number, 0]] = wrong
         for kernel in (trainer.gather, ffm.logits):
             with pytest.raises(ValueError, match=f'field "{spec.name}" has id {wrong},'):
                 kernel(items)
+    ffm.close()
 
 
 def test_dropout_keeps_the_mean_and_the_update_sees_the_same_mask():
@@ -170,14 +183,14 @@ def test_dropout_keeps_the_mean_and_the_update_sees_the_same_mask():
     assert np.mean((masks[0] == 0) & (masks[1] == 0)) == pytest.approx(0.3**2, abs=0.01)
     only_the_first = np.zeros(masks[1].shape, np.float32)
     only_the_first[0] = 1
-    trainer.update(items, [keras.ops.convert_to_tensor(only_the_first)], 1, ADAM, 1.0)
-    trainer.memory.close()
+    trainer.update([keras.ops.convert_to_tensor(only_the_first)], ADAM, 1.0)
+    trainer.reads.memory.close()
     np.testing.assert_array_equal(layer.tables.get_rows()[0][1] != before, masks[1][0] != 0)
 
 
 def test_a_share_of_the_ids_is_hidden():
     ids, values = np.full(400_000, 7, np.int32), np.full(400_000, 0.5, np.float32)
-    table_kernels().hide_ids(ids, values, 100_000, 0.02, 5)
+    compiled().hide_ids(ids, values, 100_000, 0.02, 5)
     np.testing.assert_allclose((ids == 0).reshape(4, -1).mean(axis=1), 0.02, rtol=0.1)
     np.testing.assert_array_equal(values == 1, (ids == 0) & (np.arange(400_000) < 100_000))
 

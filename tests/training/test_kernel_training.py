@@ -1,8 +1,10 @@
 """`fk.train` on the kernels does what it does on plain ops."""
 
 import math
+import signal
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,12 +52,12 @@ def last_weights(model):
     return found[-1], model.history.history
 
 
-def assert_same_on_both_paths(build, steppers, monkeypatch):
+def assert_same_on_both_paths(build, steppers, monkeypatch, stepper="KernelStepper"):
     start = randomized(build(), scale=0.1).get_weights()
     weights, history = last_weights(randomized(build(), scale=0.1))
     monkeypatch.setattr(choosing, "_tables_to_train_in_kernels", lambda model: [])
     plain_weights, plain_history = last_weights(randomized(build(), scale=0.1))
-    assert steppers == ["KernelStepper", "PlainStepper"]
+    assert steppers == [stepper, "PlainStepper"]
     assert max(np.abs(before - after).max() for before, after in zip(start, weights)) > 1e-3
     for ours, plain in zip(weights, plain_weights, strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-5)
@@ -64,7 +66,7 @@ def assert_same_on_both_paths(build, steppers, monkeypatch):
         np.testing.assert_allclose(history[name], plain_history[name], rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", sweep(sorted(fk.models.BUILDERS.keys() - {"ffm"}), quick=["fmfm", "deep_fm"]))
+@pytest.mark.parametrize("name", sweep(sorted(fk.models.BUILDERS), quick=["fmfm", "deep_fm"]))
 def test_every_builder_takes_the_same_steps(name, weighted, steppers, monkeypatch):
     def build():
         # Few units, since one whose input rounds to the other side of 0 sends the two runs apart.
@@ -75,12 +77,13 @@ def test_every_builder_takes_the_same_steps(name, weighted, steppers, monkeypatc
                 layer.dropout = 0.0
         return model
 
-    assert_same_on_both_paths(build, steppers, monkeypatch)
+    stepper = "EngineStepper" if name in ("fm", "ffm", "fmfm") else "KernelStepper"
+    assert_same_on_both_paths(build, steppers, monkeypatch, stepper)
 
 
 def mixed_sizes(encoder):
     dims = {name: 2 + len(name) % 4 for name in encoder.layout.names} | {"history": 3, "item": 3}
-    return fk.models.fmfm(encoder, dims, dropout=0.0)
+    return fk.models.dcn(encoder, dims, dropout=0.0, hidden_units=())
 
 
 def compiled_ffm(encoder):
@@ -154,7 +157,7 @@ def test_callbacks_read_and_change_the_true_weights(weighted, tmp_path):
     assert 0 < np.abs(copies[2] - 0.0625).max() < 0.05
 
 
-@pytest.mark.parametrize(("name", "stepper"), [("fmfm", "KernelStepper"), ("ffm", "FFMStepper")])
+@pytest.mark.parametrize(("name", "stepper"), [("fmfm", "EngineStepper"), ("fwfm", "KernelStepper")])
 def test_a_run_that_is_stopped_within_an_epoch_resumes_to_the_same_weights(
     name, stepper, steppers, monkeypatch, tmp_path
 ):
@@ -175,12 +178,30 @@ def test_a_run_that_is_stopped_within_an_epoch_resumes_to_the_same_weights(
     assert steppers == [stepper] * 3
 
 
-def test_weights_that_wait_in_a_file_give_the_same_run(monkeypatch):
+def test_weights_that_are_averaged_in_place_and_in_chunks_give_the_same_run(monkeypatch):
     options = {"schema": EVERY_KIND, **OPTIONS, "epochs": 4}
-    in_memory = fk.train(ROWS, **options).get_weights()
-    monkeypatch.setattr(snapshots, "_MOST_IN_MEMORY", 0)
+    by_copies = fk.train(ROWS, **options).get_weights()
+    monkeypatch.setattr(snapshots, "_CHUNK_NUMBERS", 50)
+    monkeypatch.setattr(threads, "_NUMBERS_PER_THREAD", 1)
     monkeypatch.setattr(memory, "_FEWEST_SHARED", 1)
-    np.testing.assert_equal(fk.train(ROWS, **options).get_weights(), in_memory)
+    np.testing.assert_equal(fk.train(ROWS, **options).get_weights(), by_copies)
+
+
+def test_ctrl_c_while_weights_are_swapped_loses_neither_side(monkeypatch):
+    weights, arrays = [keras.Variable(np.zeros(3)) for _ in "ab"], [np.ones(3, np.float32) for _ in "ab"]
+    signals, in_chunks = [signal.SIGINT], snapshots._in_chunks
+
+    def interrupted(*arguments):
+        in_chunks(*arguments)
+        while signals:
+            signal.pthread_kill(threading.main_thread().ident, signals.pop())
+            time.sleep(0.05)
+
+    monkeypatch.setattr(snapshots, "_in_chunks", interrupted)
+    with pytest.raises(KeyboardInterrupt), snapshots.swapped(weights, arrays):
+        pass
+    np.testing.assert_equal([weight.numpy() for weight in weights], np.zeros((2, 3)))
+    np.testing.assert_equal(arrays, np.ones((2, 3)))
 
 
 def bytes_held_in_training(name, encoder, folder):
@@ -215,7 +236,7 @@ def test_the_memory_guard_refuses_only_a_machine_that_is_too_small(name, tmp_pat
     assert fk.train(ROWS, model=model, **OPTIONS).history.history["loss"]
 
 
-@pytest.mark.parametrize("name", ["fm", "ffm"])
+@pytest.mark.parametrize("name", ["fmfm", "ffm", "fwfm"])
 def test_the_number_of_threads_does_not_change_the_model(name, monkeypatch):
     log, weights = fk.synthetic_log(6000).table, []
     monkeypatch.setattr(threads, "_NUMBERS_PER_THREAD", 1)
@@ -223,7 +244,7 @@ def test_the_number_of_threads_does_not_change_the_model(name, monkeypatch):
         with ThreadPoolExecutor(max(count - 1, 1)) as pool:
             monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
             monkeypatch.setattr(threads, "_pool", lambda pool=pool: pool)
-            weights.append(fk.train(log, "click", model=name, epochs=2, verbose=False).get_weights())
+            weights.append(fk.train(log, "click", model=name, epochs=2, batch_size=512, verbose=False).get_weights())
     np.testing.assert_equal(weights[1:], weights[:1] * 2)
 
 

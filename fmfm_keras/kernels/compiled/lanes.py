@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy import float32
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy import float32
 
 from fmfm_keras.kernels.compiled.compiling import helper, prefetch
 
@@ -126,7 +126,14 @@ def root(typing_context: Any, lanes: Any) -> Any:
 @intrinsic
 def total(typing_context: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", ir.FloatType(), ir.FloatType()(0), *arguments, fastmath=("reassoc",))
+        return _call(
+            builder,
+            f"llvm.vector.reduce.fadd.v{LANES}f32",
+            ir.FloatType(),
+            ir.FloatType()(0),
+            *arguments,
+            fastmath=("reassoc",),
+        )
 
     return types.float32(lanes), generate
 
@@ -146,7 +153,15 @@ def prefetch_row(array: np.ndarray, start: int, width: int, loads: int) -> None:
 
 @helper
 def add_product(
-    out: np.ndarray, place: int, row: np.ndarray, start: int, factors: np.ndarray, first: int, scale: float32, width: int, loads: int
+    out: np.ndarray,
+    place: int,
+    row: np.ndarray,
+    start: int,
+    factors: np.ndarray,
+    first: int,
+    scale: float32,
+    width: int,
+    loads: int,
 ) -> None:
     """Adds `scale · row[start:][:width] · factors[first:]` to `out[place:]`, and zeros up to the end of the lanes."""
     whole = (loads - 1) * LANES

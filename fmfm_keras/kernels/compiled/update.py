@@ -44,7 +44,14 @@ def update_rows(
 
 @helper
 def _update(
-    reads: np.ndarray, batch: Batch, numbers: np.ndarray, rows: np.ndarray, uses: np.ndarray, l2: float32, adam: Adam, loads: int
+    reads: np.ndarray,
+    batch: Batch,
+    numbers: np.ndarray,
+    rows: np.ndarray,
+    uses: np.ndarray,
+    l2: float32,
+    adam: Adam,
+    loads: int,
 ) -> float:
     sums, done = np.zeros(len(rows) * loads * LANES, float32), 0  # each row fills its last lanes
     for read in reads:
