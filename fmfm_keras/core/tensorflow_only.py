@@ -6,6 +6,7 @@ A piece is here only if it makes `fit` on a CPU over 20% faster; `python -m benc
 import functools
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -84,3 +85,9 @@ def rounded_up(count: Tensor, first: int, sizes_per_doubling: int) -> Tensor:
     sizes = np.outer(doublings // sizes_per_doubling, steps).ravel().astype(np.int32)
     # As a sum, whose bound XLA can infer where it compiles the whole step.
     return sizes[0] + tf.reduce_sum(tf.cast(count > sizes[:-1], tf.int32) * np.diff(sizes))
+
+
+def without_copy(tensor: Tensor) -> Any:
+    """An eager tensor as an array on its own memory, where it can be. NumPy's way to one makes two copies."""
+    is_plain = is_on_cpu() and tensor.dtype == "float32"
+    return np.asarray(memoryview(tensor)) if is_plain else tensor  # type: ignore[arg-type]

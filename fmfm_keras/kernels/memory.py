@@ -39,7 +39,7 @@ def shared_buffer(shape: tuple[int, int]) -> tuple[np.ndarray, Tensor]:
 
 def address_of(tensor: Tensor) -> int:
     """Of an eager tensor's numbers. It is good while the tensor lives."""
-    return int(np.asarray(memoryview(tensor)).ctypes.data)  # type: ignore[arg-type]
+    return int(tensorflow_only.without_copy(tensor).ctypes.data)
 
 
 def can_be_shared(weight: keras.Variable) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from fmfm_keras import limits
-from fmfm_keras.core import backend
+from fmfm_keras.core import backend, tensorflow_only
 from fmfm_keras.core.layout import Features, FieldLayout, Fields, FieldSpec
 from fmfm_keras.core.protocol import Growth
 from fmfm_keras.core.walk import sublayers
@@ -272,7 +272,7 @@ class TableLayer(BaseLayer):
 
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         for i, weight in enumerate(self._own_weights()):
-            store[str(i)] = keras.ops.convert_to_tensor(weight)  # Keras copies it, and an array would be a second copy
+            store[str(i)] = tensorflow_only.without_copy(ops.convert_to_tensor(weight))  # since Keras copies it
         self.penalty.save(store)
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:

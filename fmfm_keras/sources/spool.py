@@ -21,7 +21,7 @@ def writing_temporary_files() -> Iterator[None]:
     except OSError as error:
         raise OSError(
             error.errno or errno.EIO,
-            f"A copy of the data or the weights could not be written to the temporary folder {tempfile.tempdir or ''} "
+            f"A copy of the data could not be written to the temporary folder {tempfile.tempdir or ''} "
             f"({error}). Free some space there, or point TMPDIR to a larger disk.",
         ) from None
 

@@ -51,10 +51,15 @@ class EarlyStopping:
         self.average: list[np.ndarray] = []
         self.best: list[np.ndarray] = []
 
+    @property
+    def last_checked(self) -> list[np.ndarray]:
+        """A run that validates nothing has no average."""
+        return self.average or self.best
+
     def averaged(self, restart: bool) -> contextlib.AbstractContextManager[None]:
         """Inside, the model has the average, with its present weights mixed in."""
         if restart or not self.average:
-            self.average = []
+            self.average = []  # frees it first, unless it is the best
             self.average = snapshots_of(self._weights)
         else:
             average = list(map(np.empty_like, self.best)) if self.average is self.best else self.average

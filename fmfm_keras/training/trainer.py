@@ -227,8 +227,7 @@ class Trainer:
         """Validate the averaged weights, keep them if they are the best, and slow down if they are not."""
         progress, settings, rows = self.progress, self.settings, self.data.validation
         self._stepper.release()
-        last_checked = self._early_stopping.average if rows.rows else self._early_stopping.best
-        self._damping.pull_back(self._training_model.weights, last_checked)
+        self._damping.pull_back(self._training_model.weights, self._early_stopping.last_checked)
         if not rows.rows:
             self._early_stopping.keep(progress)
             if self._checkpoint:

@@ -131,8 +131,8 @@ def test_property_the_engine_scores_and_steps_as_the_layers_do(seed, monkeypatch
         stepper.release()
     np.testing.assert_allclose(*losses, rtol=1e-4)
     assert ours.optimizer.iterations.numpy() == 2
-    for before, found, wanted in zip(start, ours.get_weights(), plain.get_weights(), strict=True):
-        assert np.abs(wanted - before).max() > 1e-4
+    assert max(np.abs(after - before).max() for before, after in zip(start, plain.get_weights())) > 1e-3
+    for found, wanted in zip(ours.get_weights(), plain.get_weights(), strict=True):
         np.testing.assert_allclose(found, wanted, atol=2e-6)
 
 

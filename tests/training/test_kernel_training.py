@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import keras
 import numba
 import numpy as np
+import psutil
 import pytest
 
 import fmfm_keras as fk
@@ -227,7 +228,10 @@ def test_the_memory_guard_refuses_only_a_machine_that_is_too_small(name, tmp_pat
     fields = [fk.Categorical(name, hash_buckets=400_000) for name in ("user", "item")]
     encoder = fk.FieldEncoder.fit(fk.Schema(fields, "click"), ROWS)
     fk.train(ROWS, model=name, schema=encoder.schema, **OPTIONS)  # loads the kernels
-    held = bytes_held_in_training(name, encoder, tmp_path)
+    with monkeypatch.context() as short_of_memory:  # where Keras writes a model through a file, and not through a copy
+        state = psutil.virtual_memory()._replace(available=1)
+        short_of_memory.setattr(psutil, "virtual_memory", lambda: state)
+        held = bytes_held_in_training(name, encoder, tmp_path)
     model = fk.models.BUILDERS[name](encoder, embedding_dim=16)
     monkeypatch.setattr(fk.limits, "machine_memory", lambda: 0.9 * held)
     with pytest.raises(MemoryError, match=r"Training [\d,]+ weights would take.*Lower embedding_dim"):
