@@ -12,10 +12,9 @@ HISTORY_LENGTH = 50
 UNKNOWN_RATE = 0.005  # the share of ids that training hides, so that each field's "unknown" is learned
 
 # Models
-EMBEDDING_DIM = 16  # and the largest of a size for each field
-LEAST_DIM = 4
-MOST_SUMMED_DIMS = 320  # over all fields. The FmFM paper loses no AUC on Criteo with 301.
-WIDE_TABLE_DIM = 8  # what fields are cut to, to stay within that. Cutting them to 4 cost 0.002 AUC on Criteo.
+EMBEDDING_DIM = 16
+SMALL_DIM = 8  # of a field with few ids. With 4, a new token learns too slowly, and Criteo loses 0.002 AUC.
+MOST_SUMMED_DIMS = 320  # over all fields, unless all are small. The FmFM paper's shrunk model for Criteo has 301.
 EXAMPLES_OF_AN_ID = 50  # with which it counts in full towards its field's size
 FFM_DIM = 4
 EMBEDDING_SCALE = 0.05  # the standard deviation that embeddings start with

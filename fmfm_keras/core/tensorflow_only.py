@@ -88,6 +88,6 @@ def rounded_up(count: Tensor, first: int, sizes_per_doubling: int) -> Tensor:
 
 
 def without_copy(tensor: Tensor) -> Any:
-    """An eager tensor as an array on its own memory, where it can be. NumPy's way to one makes two copies."""
+    """A tensor or a variable as an array on its own memory, where it can be. NumPy's way to one makes two copies."""
     is_plain = is_on_cpu() and tensor.dtype == "float32"
-    return np.asarray(memoryview(tensor)) if is_plain else tensor  # type: ignore[arg-type]
+    return np.asarray(memoryview(tf.convert_to_tensor(tensor))) if is_plain else tensor

@@ -81,7 +81,8 @@ def test_the_sweep(trained, log, test_log):
         trained, log.table[:3000], valid=test_log.table, variances=(0.95, 0.8), epochs=1
     ).to_pydict()
     assert table["variance"] == [1, 0.95, 0.8]
-    assert 16 == table["mean_dim"][0] > table["mean_dim"][1] > table["mean_dim"][2]
+    assert table["mean_dim"][0] == np.mean(trained.get_layer("embedding").dims)
+    assert table["mean_dim"][0] > table["mean_dim"][1] > table["mean_dim"][2]
     assert table["auc"][0] == fk.evaluate(trained, test_log.table)["auc"]
 
 

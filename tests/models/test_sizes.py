@@ -13,9 +13,9 @@ def layout_of(counts):
     return FieldLayout(fields, tuple(map(len, counts)), tuple(map(np.array, counts)), rows=1000)
 
 
-def test_a_field_needs_no_more_numbers_than_it_has_ids():
+def test_a_field_with_few_ids_is_small():
     counts = [np.ones(ids) for ids in (2, 4, 5, 8, 9, 100_000)]
-    assert field_sizes(layout_of(counts)) == [4, 4, 8, 8, 16, 16]
+    assert field_sizes(layout_of(counts)) == [8, 8, 8, 8, 16, 16]
 
 
 def test_in_a_wide_table_ids_with_few_examples_get_fewer_numbers():
@@ -35,9 +35,9 @@ def test_property_the_sum_is_bounded_and_follows_the_ids(fields):
 @pytest.mark.parametrize(
     ("name", "options", "expected"),
     [
-        ("fmfm", {}, [16, 4, 4]),
-        ("dcn", {}, [16, 4, 4]),
-        ("deep_fm", {"interaction": "fmfm"}, [16, 4, 4]),
+        ("fmfm", {}, [16, 8, 8]),
+        ("dcn", {}, [16, 8, 8]),
+        ("deep_fm", {"interaction": "fmfm"}, [16, 8, 8]),
         ("deep_fm", {}, [16, 16, 16]),
         ("fmfm", {"embedding_dim": 6}, [6, 6, 6]),
     ],

@@ -199,8 +199,10 @@ def test_ctrl_c_while_weights_are_swapped_loses_neither_side(monkeypatch):
             time.sleep(0.05)
 
     monkeypatch.setattr(snapshots, "_in_chunks", interrupted)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     with pytest.raises(KeyboardInterrupt), snapshots.swapped(weights, arrays):
         pass
+    signal.signal(signal.SIGINT, handler)
     np.testing.assert_equal([weight.numpy() for weight in weights], np.zeros((2, 3)))
     np.testing.assert_equal(arrays, np.ones((2, 3)))
 

@@ -42,7 +42,8 @@ def test_the_latest_rows_validate_and_are_then_learned(spelling):
     on_latest = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda epoch, logs: losses.append(fk.evaluate(on_latest.model, LOG[9000:])["log_loss"])
     )
-    model = fk.train(rows, "click", time="when", ignore=["when"], epochs=3, callbacks=[on_latest], verbose=False)
+    options = {"embedding_dim": 16, "epochs": 3, "callbacks": [on_latest], "verbose": False}
+    model = fk.train(rows, "click", time="when", ignore=["when"], **options)
     np.testing.assert_allclose(model.history.history["val_log_loss"], losses, rtol=1e-5)
     assert fk.evaluate(model, LOG[9000:])["log_loss"] < min(losses) - 0.1
     new, a, b = fk.predict(model, {"ad": ["new", "a", "b"], "site": ["x"] * 3})

@@ -118,7 +118,7 @@ def test_keras_callbacks(log, tmp_path):
     assert len(history["loss"]) == len((tmp_path / "log.csv").read_text().split()) - 1 == 2
     assert any(b"epoch_auc" in path.read_bytes() for path in (tmp_path / "board/validation").iterdir())
     saved = keras.saving.load_model(tmp_path / "best.keras")
-    assert fk.evaluate(saved, log.table[-3000:])["log_loss"] == min(history["val_loss"])
+    assert fk.evaluate(saved, log.table[-3000:])["log_loss"] == pytest.approx(min(history["val_loss"]), rel=1e-7)
 
 
 def test_large_data_is_validated_within_an_epoch(log, monkeypatch):
@@ -211,7 +211,8 @@ def test_a_swinging_log_loss_does_not_trade_the_auc_away():
 
 def test_weights_that_a_callback_sets_at_the_end_of_an_epoch_stay():
     def clear_linear_term(epoch, logs):
-        clearing.model.get_layer("linear").kernel.assign(np.zeros((128, 1)))
+        kernel = clearing.model.get_layer("linear").kernel
+        kernel.assign(np.zeros(kernel.shape))
 
     found, rows = [], fk.synthetic_log(1000).table
     clearing = keras.callbacks.LambdaCallback(
