@@ -132,25 +132,26 @@ class Engine:
     ) -> None:
         if items.batch > len(self.buffers.rows):
             self._allocate(items.batch)
+        self._batch: Batch = self._reads.batch(items, seed)
         if not self._memory.is_open:
+            tiles = -(-(own.stop - own.start) // self._tile)
+            self._threads = min(threads.threads_for(self._reads.work(self._batch)), tiles)
             self._held.enter_context(threads.serial_blas)
             self._blocks = self._layout.described(self.buffers, self._memory.addresses())
             compiled().lay_out(self.model, self._blocks)
         if self._vectors:
             vectors = [items.vectors[vector_key(spec.number)] for spec in self._vectors]
             np.concatenate(vectors, axis=1, out=self.buffers.vectors[: items.batch])
-        self._batch: Batch = self._reads.batch(items, seed)
         arguments = (self.model, self.buffers, self._reads.reads, self._batch, labels, weights, log_kept_rate)
         run = functools.partial(
             compiled().run_examples, *arguments, own.start, own.stop, self._tile, threads.work_queue()
         )
-        tiles = -(-(own.stop - own.start) // self._tile)
-        if not all(threads.on_threads(min(threads.threads_for(self._reads.work(self._batch)), tiles), run)):
+        if not all(threads.on_threads(self._threads, run)):
             items.require_in_range()
 
     def dense_gradient(self, own: slice) -> np.ndarray:
         """Of those examples, in the weights that are no tables."""
-        threads.on_threads(threads.thread_count(), self._block_updates(own, _NO_STEP, np.zeros(len(self._blocks))))
+        threads.on_threads(self._threads, self._block_updates(own, _NO_STEP, np.zeros(len(self._blocks))))
         return self.model.gradient[self.model.places]
 
     def update(

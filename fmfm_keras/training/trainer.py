@@ -25,6 +25,7 @@ from fmfm_keras.training.early_stopping import EarlyStopping, Progress, refuse_d
 from fmfm_keras.training.hyperparameters import Settings, settings_of
 from fmfm_keras.training.reporting import EpochProgress, say
 from fmfm_keras.training.snapshots import assign, snapshots_of
+from fmfm_keras.training.steps.base import Stepper
 from fmfm_keras.training.steps.choosing import stepper_for
 from fmfm_keras.training.token_damping import TokenDamping
 from fmfm_keras.training.validation import Validation
@@ -100,7 +101,7 @@ class Trainer:
             stepper.set_penalty_factor(settings.penalty_factor)
             for step, rows in enumerate(held_out.batches(half)):
                 table = pa.concat_batches([rows, next(earlier, rows[:0])])[: stepper.batch_size]
-                self._lower_rate(stepper.model, share_done=step / held_out.steps(half))
+                self._lower_rate(stepper, share_done=step / held_out.steps(half))
                 self._require_finite(stepper.step(stepper.prepare(table))["loss"])
         except (KeyboardInterrupt, FloatingPointError) as error:
             stepper.release()
@@ -207,9 +208,7 @@ class Trainer:
         if self._has_batch_callbacks:
             self._callbacks.on_train_batch_begin(progress.step)
         if not self.data.validation.rows:
-            self._lower_rate(
-                self._training_model, share_done=(progress.epoch + progress.step / self._steps) / self._epochs
-            )
+            self._lower_rate(self._stepper, share_done=(progress.epoch + progress.step / self._steps) / self._epochs)
         self._stepper.set_penalty_factor(settings.penalty_factor * settings.rules.penalty_growth**progress.stalls)
         logs = self._stepper.step(prepared)
         self._require_finite(logs["loss"])
@@ -218,10 +217,10 @@ class Trainer:
             self._callbacks.on_train_batch_end(progress.step, logs)
         return logs
 
-    def _lower_rate(self, compiled: keras.Model, share_done: float) -> None:
+    def _lower_rate(self, stepper: Stepper, share_done: float) -> None:
         """With nothing to validate on, the rate falls to 0, which leaves as little noise as averaging does."""
         if self.settings.learning_rate is not None:
-            compiled.optimizer.learning_rate = self.settings.learning_rate * (1 - share_done)
+            stepper.set_learning_rate(self.settings.learning_rate * (1 - share_done))
 
     def _validate(self) -> Logs:
         """Validate the averaged weights, keep them if they are the best, and slow down if they are not."""

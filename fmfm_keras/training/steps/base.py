@@ -48,6 +48,10 @@ class Stepper:
             for layer in walk(self.model, TableLayer):
                 layer.penalty.factor.assign(factor)
 
+    def set_learning_rate(self, rate: float) -> None:
+        """Between two steps. After `release`, the optimizer's own may be set too."""
+        self.model.optimizer.learning_rate = rate
+
     def begin_epoch(self) -> None:
         self.model.reset_metrics()
 

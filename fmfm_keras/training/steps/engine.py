@@ -19,13 +19,14 @@ class EngineStepper(KernelStepperBase):
         super().__init__(model, batch_size, seed, kept_rate)
         self._engine = Engine(parts, model.optimizer.moments_of, seed)
         self._own_rows = slice(0, batch_size)
+        self._rate: float | None = None  # as in the optimizer, where reading it takes longer than a small step
 
     def _step(self, prepared: PreparedBatch, seed: int) -> dict[str, float]:
         labels, weights = (np.array(target, np.float32).ravel() for target in prepared.targets)
         loss = self._engine.gradients(prepared.items, seed, labels, weights, self.targets.kept_rate, self._own_rows)
         loss, dense_gradient = self._of_whole_batch(loss)
         optimizer = self.model.optimizer
-        rate = float(optimizer.learning_rate.numpy())
+        rate = self._rate = float(optimizer.learning_rate.numpy()) if self._rate is None else self._rate
         of_tables, of_others = (
             self._adam(optimizer.corrected(own_rate, beta_1, self.steps_taken + 1), beta_1)
             for own_rate, beta_1 in ((rate, optimizer.table_beta_1), (rate * optimizer.dense_share, optimizer.beta_1))
@@ -36,8 +37,13 @@ class EngineStepper(KernelStepperBase):
         """From the loss of the worker's own rows. Also the dense weights' gradient, unless the engine is to find it."""
         return loss, None
 
+    def set_learning_rate(self, rate: float) -> None:
+        super().set_learning_rate(rate)
+        self._rate = float(np.float32(rate))
+
     def release(self) -> None:
         if self._steps_taken is not None:
             self.model.optimizer.iterations.assign(self._steps_taken)
         super().release()
         self._engine.close()
+        self._rate = None
