@@ -10,6 +10,7 @@ from benchmarks.tools import CRITEO, Shape, fit_rate, print_table, scoring_rate
 
 SHRUNK_DIMS = [2 + (7 * f) % 13 for f in range(39)]  # from 2 to 14, 8 in the mean
 VARIANTS = {
+    "fmfm, K=16": lambda encoder: fk.models.fmfm(encoder, 16),
     "fmfm, mean size 8": lambda encoder: fk.models.fmfm(encoder, SHRUNK_DIMS[: len(encoder.layout.fields)]),
     "fmfm, tanh": lambda encoder: fk.models.fmfm(encoder, activation="tanh"),
     "fmfm, order 3": lambda encoder: fk.models.fmfm(encoder, order=3),

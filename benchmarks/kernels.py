@@ -8,7 +8,6 @@ import tempfile
 from unittest import mock
 
 import fmfm_keras as fk
-from benchmarks.builders import SHRUNK_DIMS
 from benchmarks.tools import BATCH, CRITEO, Shape, print_table, train_rate, with_a_list
 
 FIRST_STEP = """
@@ -32,26 +31,28 @@ def on_plain_ops():
 
 def cases():
     """Each with its rows, and a function that gives the options of a run."""
-    rows, narrow, wide = CRITEO.table(60 * BATCH), Shape(8, 20_000_000), Shape(120, 300_000)
+    rows, ten = CRITEO.table(60 * BATCH), Shape(10, 100_000)
+    narrow, wide = Shape(8, 20_000_000), Shape(120, 300_000)
     for name in ("lr", "fm", "fmfm", "deep_fm"):
         yield f"`{name}`", rows, lambda name=name: {"model": fk.models.BUILDERS[name](CRITEO.encoder)}
-    yield "`fmfm`, mean size 8", rows, lambda: {"model": fk.models.fmfm(CRITEO.encoder, SHRUNK_DIMS)}
+    yield "`fmfm`, K=16", rows, lambda: {"model": fk.models.fmfm(CRITEO.encoder, 16)}
+    yield "`fmfm`, 10 fields", ten.table(150 * BATCH), lambda: {"schema": ten.schema}
     yield "`fmfm`, five fields and a list", with_a_list(100 * BATCH), lambda: {"label": "click"}
     hashed = [fk.Categorical(name, hash_buckets=size) for name, size in zip(narrow.names, narrow.sizes)]
-    yield "`fmfm`, 8 fields, 20M features", narrow.table(100 * BATCH), lambda: {"schema": fk.Schema(hashed, "click")}
+    yield "`fmfm`, 8 fields, 20M features", narrow.table(500 * BATCH), lambda: {"schema": fk.Schema(hashed, "click")}
     yield "`fm`, 120 fields", wide.table(40 * BATCH), lambda: {"schema": wide.schema, "model": "fm"}
 
 
 def gains():
     for name, rows, options in cases():
-        ours = train_rate(rows, BATCH, **options())
+        ours = train_rate(rows, **options())
         with on_plain_ops():
-            plain = train_rate(rows, BATCH, **options())
+            plain = train_rate(rows, **options())
         yield name, ours, plain, ours / plain
 
 
 def first_steps():
-    for name in ("fmfm", "ffm"):
+    for name in ("fmfm", "deep_fm"):
         with tempfile.TemporaryDirectory() as cache:
             times = [first_step(name, path, cache) for path in ("kernels", "kernels", "plain")]
         yield f"`{name}`", *times

@@ -1,6 +1,9 @@
 """FmFM at Criteo shape, against the machine's limit and against the usual ways to write it."""
 
 import math
+import operator
+import sys
+from functools import partial
 
 import keras
 import numpy as np
@@ -23,11 +26,12 @@ FIELDS, DIM = 39, 16
 
 
 def matmul_rate() -> float:
-    """FLOPs a second, at the best of some shapes."""
+    """FLOPs a second, at the best of some shapes, in TensorFlow or in NumPy's BLAS."""
     rates = []
     for rows, inner, columns in [(2048, 624, 624), (2048, 1024, 1024), (2048, 2048, 2048)]:
         a, b = tf.random.normal((rows, inner)), tf.random.normal((inner, columns))
-        rates.append(2 * rows * inner * columns / typical(lambda a=a, b=b: a @ b, 0.5))
+        for left, right in ((a, b), (a.numpy(), b.numpy())):
+            rates.append(2 * rows * inner * columns / typical(partial(operator.matmul, left, right), 0.5))
     return max(rates)
 
 
@@ -59,15 +63,16 @@ def einsum_rate() -> float:
 
 def rows():
     limit = matmul_rate() / (2 * math.comb(FIELDS, 2) * DIM**2)
-    training = fit_rate(fk.models.fmfm(CRITEO.encoder), CRITEO)[0]
+    training = fit_rate(fk.models.fmfm(CRITEO.encoder, DIM), CRITEO)[0]
+    print(f"The limit is from {limit * 2 * math.comb(FIELDS, 2) * DIM**2 / 1e9:.0f} GFLOPS.", file=sys.stderr)
     yield "Training through `fit`", training, "the limit", training / (limit / 3)
-    looped = train_rate(CRITEO.table(70 * BATCH), BATCH, model=fk.models.fmfm(CRITEO.encoder))
+    looped = train_rate(CRITEO.table(150 * BATCH), model=fk.models.fmfm(CRITEO.encoder, DIM))
     yield "Training through `fk.train`", looped, "the limit", looped / (limit / 3)
-    scoring = scoring_rate(fk.models.fmfm(CRITEO.encoder), CRITEO)
+    scoring = scoring_rate(fk.models.fmfm(CRITEO.encoder, DIM), CRITEO)
     yield "Scoring ids, as a Keras model", scoring, "the limit", scoring / limit
-    scoring = kernel_scoring_rate(fk.models.fmfm(CRITEO.encoder), CRITEO)
+    scoring = kernel_scoring_rate(fk.models.fmfm(CRITEO.encoder, DIM), CRITEO)
     yield "Scoring ids, as `fk.predict` does", scoring, "the limit", scoring / limit
-    dense = fit_rate(fk.models.fmfm(CRITEO.encoder), CRITEO, keras.optimizers.Adam(), steps=10)[0]
+    dense = fit_rate(fk.models.fmfm(CRITEO.encoder, DIM), CRITEO, keras.optimizers.Adam(), steps=10)[0]
     yield "Training", training, "the same with Keras's Adam", training / dense
     layer = fk.layers.FieldMatrixInteraction()
     layer.build((None, FIELDS, DIM))

@@ -16,11 +16,11 @@ import pyarrow.csv
 
 import fmfm_keras as fk
 from benchmarks.builders import SHRUNK_DIMS
-from benchmarks.tools import BATCH, CRITEO, fit_rate, print_table, scoring_rate, seconds, train_rate
+from benchmarks.tools import CRITEO, fit_rate, print_table, scoring_rate, seconds, train_rate
 
 SCRIPTS = Path(__file__).parent / "peer_scripts"
 DEEPCTR_MODELS = ["deep_fm", "fmfm", "fwfm"]  # it takes minutes to trace each of the last two
-ROWS, ROUNDS, TARGET_AUC = 200_000, 3, 0.975
+ROWS, ROUNDS, TARGET_AUC = 300_000, 3, 0.975
 SMALLER_DIMS = [2 + (3 * f) % 7 for f in range(39)]  # from 2 to 8, 5 in the mean
 
 
@@ -29,7 +29,7 @@ def against_deepctr(python: str, folder: Path):
     for name in DEEPCTR_MODELS:
         command = [python, SCRIPTS / "run_deepctr.py", name, folder / "ids.npz"]
         theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[-2:]
-        model = fk.models.BUILDERS[name](CRITEO.encoder)
+        model = fk.models.BUILDERS[name](CRITEO.encoder, 16)
         for task, ours, rate in zip(
             ("training", "scoring"), (fit_rate(model, CRITEO)[0], scoring_rate(model, CRITEO)), theirs
         ):
@@ -64,6 +64,7 @@ def against_xlearn(python: str, folder: Path):
     table, encoder = CRITEO.table(ROWS), CRITEO.encoder
     ffm, fm = ("xLearn's FFM, k=4", {"k": 4}), ("xLearn's FM, K=16", {"k": 16, "model": "fm"})
     contests = {
+        "`fmfm`, the defaults": (lambda: fk.models.fmfm(encoder), *ffm),
         "`fmfm`, mean size 5": (lambda: fk.models.fmfm(encoder, SMALLER_DIMS), *ffm),
         "`fmfm`, mean size 8": (lambda: fk.models.fmfm(encoder, SHRUNK_DIMS), *ffm),
         "`ffm`, k=4": (lambda: fk.models.ffm(encoder, 4), *ffm),
@@ -73,7 +74,7 @@ def against_xlearn(python: str, folder: Path):
         rates = []
         for _ in range(ROUNDS):  # in turns, since the machine's speed drifts
             epochs, _ = xlearn(python, parameters | {"epoch": 3, "nthread": 1}, folder / "a.ffm")
-            rates.append((train_rate(table, BATCH, model=build()), 2 * ROWS / np.median(epochs[:, -1])))
+            rates.append((train_rate(table, model=build()), 2 * ROWS / np.median(epochs[:, -1])))
         ours, theirs = sorted(rates, key=lambda pair: pair[0] / pair[1])[ROUNDS // 2]
         yield f"{name}, training", ours, peer, theirs, ours / theirs
     for count in (1, 10):

@@ -54,7 +54,7 @@ def calls(table: pa.Table, folder: Path):
         ("all of those, `mmoe`", [VECTOR, HISTORY], LABELS, "mmoe"),
     ]:
         schema = fk.Schema([*SHAPE.schema.fields, *fields], label)
-        rate = train_rate(table, BATCH, schema=schema, model=builder)
+        rate = train_rate(table, schema=schema, model=builder)
         model = fk.models.BUILDERS[builder](fk.FieldEncoder.fit(schema, table))
         scoring = ROWS / typical(lambda model=model: fk.predict(model, table), 0)
         version = fk.export(
@@ -69,7 +69,9 @@ def against_din(python: str, table: pa.Table, folder: Path):
     np.savez(folder / "ids.npz", sizes=np.add(SHAPE.sizes, 1), ids=ids, past=past, labels=np.arange(BATCH) % 4 == 0)
     theirs = float(subprocess.check_output([python, SCRIPT, folder / "ids.npz"], stderr=subprocess.DEVNULL).split()[-2])
     for builder in ("wide_and_deep", "fmfm"):
-        ours = train_rate(table, BATCH, schema=fk.Schema([*SHAPE.schema.fields, HISTORY], "click"), model=builder)
+        ours = train_rate(
+            table, embedding_dim=16, schema=fk.Schema([*SHAPE.schema.fields, HISTORY], "click"), model=builder
+        )
         yield f"`{builder}`", ours, theirs, ours / theirs
 
 

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 import fmfm_keras as fk
 from benchmarks.builders import SHRUNK_DIMS
-from benchmarks.tools import CRITEO, print_table, seconds
+from benchmarks.tools import CRITEO, print_table, seconds, typical
 from tests.c_loader import Session
 from tests.support import meta_graph
 
@@ -53,6 +54,7 @@ def forms(folder: Path):
     yield "plain", plain, "serving_default"
     yield "`rank`", plain, "rank"
     for name, each, options in [
+        ("K=16", fk.models.fmfm(encoder, 16), {}),
         ("float16", model, {"quantize": "float16"}),
         ("int8", model, {"quantize": "int8"}),
         ("cache", model, {"cache": True}),
@@ -81,7 +83,20 @@ def rows(folder: Path):
         yield name, sum(path.stat().st_size for path in version.rglob("*")) / 1e6, *cells
 
 
+def from_python(folder: Path):
+    """500 candidates, through `tf.saved_model.load`."""
+    table = CRITEO.table(500)
+    columns = {name: tf.constant(table[name].to_pylist()) for name in CRITEO.names}
+    ranking = {name: values[:1] if name in CONTEXT else values[None] for name, values in columns.items()}
+    for name, size in (("The defaults", None), ("K=16", 16)):
+        served = tf.saved_model.load(fk.export(fk.models.fmfm(CRITEO.encoder, size), folder, context=CONTEXT))
+        by_rows = typical(partial(served.signatures["serving_default"], **columns))
+        ranked = typical(partial(served.signatures["rank"], **ranking))
+        yield name, 1000 * by_rows, 1000 * ranked, by_rows / ranked
+
+
 def run(arguments) -> None:
     with tempfile.TemporaryDirectory() as folder:
         header = ["Form", "MB", *(f"{size:,} row{'s' * (size > 1)}" for size in SIZES)]
         print_table("p50 ms / p99 ms / thousand rows a second", header, rows(Path(folder)))
+        print_table("From Python, ms", ["Sizes", "500 rows", "`rank`", "Ratio"], from_python(Path(folder)))

@@ -120,11 +120,15 @@ def fit_rate(model: keras.Model, shape: Shape, optimizer=None, steps: int = 60) 
     return batch / clock.step_seconds, clock.ends[0]
 
 
-def train_rate(source, batch_size: int, **options) -> float:
-    """Rows a second through `fk.train`."""
-    clock = StepClock()
-    fk.train(source, epochs=1, batch_size=batch_size, callbacks=[clock], verbose=False, **options)
-    return batch_size / clock.step_seconds
+def train_rate(table: pa.Table, **options) -> float:
+    """Rows a second through `fk.train`, over whole epochs with their averaging and a validation on a tenth as many."""
+    starts = []
+    clock = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: starts.append(time.perf_counter()),
+        on_train_end=lambda *_: starts.append(time.perf_counter()),
+    )
+    fk.train(table, valid=table[: len(table) // 10], epochs=4, patience=4, callbacks=[clock], verbose=False, **options)
+    return len(table) / float(np.median(np.diff(starts[1:])))  # the first epoch loads the kernels
 
 
 def scoring_rate(model: keras.Model, shape: Shape) -> float:

@@ -33,6 +33,7 @@ class Block:
     stride: int
     left: tuple[str, int]
     right: tuple[str, int]
+    is_mirrored: bool = False
 
 
 class DenseLayout:
@@ -89,6 +90,7 @@ class DenseLayout:
             for name, address in zip(("weights", "first_moment", "second_moment"), own):
                 record[name] = address + 4 * block.first
             record["count"], record["first_place"] = len(block.places), first_place
+            record["is_mirrored"] = block.is_mirrored
             record["l2"] = block.variable.regularizer.l2 if block.variable.regularizer else 0
             first_place += len(block.places)
         return described
@@ -116,6 +118,6 @@ def _panels(layer: FieldMatrixInteraction, start: int) -> list[Block]:
         top = int(columns[g].min())
         shape, corner = (width - top, right - left), start + top * width + left
         blocks.append(
-            Block(layer.kernel, firsts[own[0]], places, corner, shape, width, ("weighted", top), ("inputs", left))
+            Block(layer.kernel, firsts[own[0]], places, corner, shape, width, ("weighted", top), ("inputs", left), True)
         )
     return blocks

@@ -48,6 +48,7 @@ BLOCK = np.dtype(
         ("height", np.int64),
         ("width", np.int64),
         ("stride", np.int64),
+        ("is_mirrored", np.int64),  # whether it is a panel of FmFM's symmetric matrix, below the diagonal
         ("left", np.int64),  # the address of a (batch, height) matrix
         ("left_stride", np.int64),
         ("right", np.int64),  # and of a (batch, width) one
@@ -101,7 +102,7 @@ class Shallow(NamedTuple):
         width: Of all the embeddings side by side.
         partners: For FFM, the column of the vector that each vector is multiplied with, or else of some zeros.
         dense: The weights that are no tables: the bias, then the fields' linear weights, then FmFM's matrices as
-            the lower triangle of one `(width, width)` matrix, then the projections.
+            one symmetric `(width, width)` matrix, then the projections.
         places: Of the variables' numbers in `dense`.
         gradient: Of `dense`.
         keeps_inputs: Whether the gradient of any of those needs the embeddings.
@@ -117,7 +118,7 @@ class Shallow(NamedTuple):
     places: np.ndarray
     gradient: np.ndarray
     keeps_inputs: bool
-    blas: tuple[int, int, int]
+    blas: tuple[int, int]
 
 
 class Buffers(NamedTuple):

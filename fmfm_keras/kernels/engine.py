@@ -26,7 +26,7 @@ _PAIR_TERMS = {
     (layers.FieldEmbedding, layers.FieldMatrixInteraction): PairTerm.FMFM,
 }
 _LINE = 16  # floats in a cache line
-_MATRIX_TILE = 128  # examples. BLAS copies FmFM's triangle once for each tile.
+_MATRIX_TILE = 128  # examples. BLAS copies FmFM's matrix once for each tile.
 _TILE_NUMBERS = 32_000  # of another tile, which then stays in the second cache beside its slopes
 
 _NO_LABELS = np.zeros(0, np.float32)

@@ -13,9 +13,9 @@ from numpy import float32, int32, uint8
 
 from fmfm_keras.kernels.compiled.compiling import helper
 
-ROUTINES = tuple(get_cython_function_address("scipy.linalg.cython_blas", name) for name in ("sgemm", "ssymm", "strmm"))
+ROUTINES = tuple(get_cython_function_address("scipy.linalg.cython_blas", name) for name in ("sgemm", "strmm"))
 
-type Routines = tuple[int, int, int]
+type Routines = tuple[int, int]
 type Matrix = tuple[int, int]
 
 _AS_IT_IS, _TRANSPOSED, _LEFT, _UPPER, _NOT_UNIT = (uint8(ord(letter)) for letter in "NTLUN")
@@ -40,10 +40,10 @@ def _call(typing_context: Any, routine: Any, arguments: Any) -> Any:
 
 
 @helper
-def add_product(blas: Routines, out: Matrix, left: Matrix, right: Matrix, shape: tuple[int, int, int]) -> None:
-    """out += left · right. `shape` is the height of `out`, its width, and the width of `left`."""
-    sizes, one = (int32(shape[1]), int32(shape[0]), int32(shape[2])), float32(1)
-    _call(blas[0], (_AS_IT_IS, _AS_IT_IS, *sizes, one, *_passed(right), *_passed(left), one, *_passed(out)))
+def product(blas: Routines, out: Matrix, left: Matrix, right: Matrix, shape: tuple[int, int, int], adds: bool) -> None:
+    """out = left · right, or += if it `adds`. `shape` is the height of `out`, its width, and the width of `left`."""
+    sizes, one, kept = (int32(shape[1]), int32(shape[0]), int32(shape[2])), float32(1), float32(adds)
+    _call(blas[0], (_AS_IT_IS, _AS_IT_IS, *sizes, one, *_passed(right), *_passed(left), kept, *_passed(out)))
 
 
 @helper
@@ -54,17 +54,10 @@ def transposed_product(blas: Routines, out: Matrix, left: Matrix, right: Matrix,
 
 
 @helper
-def symmetric_product(blas: Routines, out: Matrix, left: Matrix, lower: Matrix, height: int, width: int) -> None:
-    """out = left · (lower + lowerᵀ), for a lower triangle whose diagonal is 0."""
-    sizes, one, zero = (int32(width), int32(height)), float32(1), float32(0)
-    _call(blas[1], (_LEFT, _UPPER, *sizes, one, *_passed(lower), *_passed(left), zero, *_passed(out)))
-
-
-@helper
 def times_twice_the_triangle(blas: Routines, out: Matrix, lower: Matrix, height: int, width: int) -> None:
-    """out = out · 2 · lower, which is half the work of `symmetric_product`."""
+    """out = out · 2 · lower, which is half the work of a full product. What lies above the diagonal is not read."""
     sizes, two = (int32(width), int32(height)), float32(2)
-    _call(blas[2], (_LEFT, _UPPER, _AS_IT_IS, _NOT_UNIT, *sizes, two, *_passed(lower), *_passed(out)))
+    _call(blas[1], (_LEFT, _UPPER, _AS_IT_IS, _NOT_UNIT, *sizes, two, *_passed(lower), *_passed(out)))
 
 
 @helper

@@ -22,6 +22,12 @@ def _lay_out(model: Shallow, block: Record) -> None:
     dense, weights, places = model.dense, floats_at(block.weights, block.count), model.places[block.first_place :]
     for i in range(uint64(block.count)):
         dense[places[i]] = weights[i]
+    if block.is_mirrored:
+        width, matrix = model.width, dense[1 + model.width :]
+        top, left = divmod(block.start - 1 - width, width)
+        for row in range(top, width):
+            for column in range(left, min(left + block.width, row)):
+                matrix[uint64(column * width + row)] = matrix[uint64(row * width + column)]
 
 
 @kernel

@@ -60,7 +60,7 @@ def _add_projections(model: Shallow, x: np.ndarray, vectors: np.ndarray) -> None
         out = (address_of(x, field.column), x.shape[1])
         own = (address_of(vectors, field.vector_column), vectors.shape[1])
         projection = (address_of(model.dense, field.start), field.width)
-        blas.add_product(model.blas, out, own, projection, (len(x), field.width, field.size))
+        blas.product(model.blas, out, own, projection, (len(x), field.width, field.size), True)
 
 
 @helper

@@ -43,13 +43,13 @@ def ffm_slopes(model: Shallow, x: np.ndarray, slopes: np.ndarray) -> None:
 
 @helper
 def fmfm_slopes(model: Shallow, x: np.ndarray, slopes: np.ndarray, trains: bool) -> None:
-    """For scoring, one triangle taken twice gives the same ⟨x, slopes⟩."""
+    """x times the symmetric matrix of all pairs. For scoring, one triangle taken twice gives the same ⟨x, slopes⟩."""
     width, stride = model.width, x.shape[1]
-    out, lower = (address_of(slopes, 0), stride), (address_of(model.dense, 1 + width), width)
+    out, matrix = (address_of(slopes, 0), stride), (address_of(model.dense, 1 + width), width)
     if trains:
-        blas.symmetric_product(model.blas, out, (address_of(x, 0), stride), lower, len(x), width)
+        blas.product(model.blas, out, (address_of(x, 0), stride), matrix, (len(x), width, width), False)
     else:
         for example in range(len(x)):
             for k in range(0, width, LANES):
                 store(slopes[example], k, LANES, load(x[example], k, LANES))
-        blas.times_twice_the_triangle(model.blas, out, lower, len(x), width)
+        blas.times_twice_the_triangle(model.blas, out, matrix, len(x), width)
