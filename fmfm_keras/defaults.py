@@ -84,7 +84,7 @@ class Recipe:
 
     @property
     def evidence(self) -> float:
-        """From 0 to 1: how well the rows of the rarer class can pin down FmFM's matrices."""
+        """From 0 to 1: how well the rows of the rarer class can pin down FmFM's matrices, at their full size."""
         rarer = self.trials * min(self.click_rate, 1 - self.click_rate)
         weights = max(math.comb(self.fields, 2), 1) * EMBEDDING_DIM**2
         return min(max(math.sqrt(rarer / weights), 0.05), 1)

@@ -34,7 +34,7 @@ _NO_STEP = Adam(0.0, 0.0, 0.0, 0.0)
 
 
 def engine_structure(model: keras.Model) -> Structure | None:
-    """The model's parts, if it computes exactly what the engine does. A subclass of a layer might not."""
+    """The model's parts, if its outputs are exactly those of the engine. A subclass of a layer might not."""
     found = own_structure(model)
     if found is None or (term := _PAIR_TERMS.get((type(found.embedding), type(found.pairs)))) is None:
         return None
@@ -79,7 +79,7 @@ class Engine:
         # An odd number of lines spreads a column over the cache. The margin holds zeros, and takes whole lanes.
         self._stride = _LINE * ((width + dim + 2 * _LINE) // _LINE | 1)
         partners = parts.pairs.partners() if term == PairTerm.FFM else np.zeros(0, int)
-        self.model = Shallow(
+        self.description = Shallow(
             pair_term=term.value,
             dim=dim,
             width=width,
@@ -97,7 +97,7 @@ class Engine:
 
     def _allocate(self, rows: int) -> None:
         self.close()
-        kept_rows = rows if self._trains and self.model.keeps_inputs else 0
+        kept_rows = rows if self._trains and self.description.keeps_inputs else 0
         self.buffers = Buffers(
             rows=aligned_zeros((rows, self._stride), np.float32),
             inputs=aligned_zeros((kept_rows, self._stride), np.float32),
@@ -138,11 +138,11 @@ class Engine:
             self._threads = min(threads.threads_for(self._reads.work(self._batch)), tiles)
             self._held.enter_context(threads.serial_blas)
             self._blocks = self._layout.described(self.buffers, self._memory.addresses())
-            compiled().lay_out(self.model, self._blocks)
+            compiled().lay_out(self.description, self._blocks)
         if self._vectors:
             vectors = [items.vectors[vector_key(spec.number)] for spec in self._vectors]
             np.concatenate(vectors, axis=1, out=self.buffers.vectors[: items.batch])
-        arguments = (self.model, self.buffers, self._reads.reads, self._batch, labels, weights, log_kept_rate)
+        arguments = (self.description, self.buffers, self._reads.reads, self._batch, labels, weights, log_kept_rate)
         run = functools.partial(
             compiled().run_examples, *arguments, own.start, own.stop, self._tile, threads.work_queue()
         )
@@ -152,7 +152,7 @@ class Engine:
     def dense_gradient(self, own: slice) -> np.ndarray:
         """Of those examples, in the weights that are no tables."""
         threads.on_threads(self._threads, self._block_updates(own, _NO_STEP, np.zeros(len(self._blocks))))
-        return self.model.gradient[self.model.places]
+        return self.description.gradient[self.description.places]
 
     def update(
         self, of_tables: Adam, of_others: Adam, penalty_factor: float, dense_gradient: np.ndarray | None = None
@@ -160,10 +160,18 @@ class Engine:
         """Steps on all weights, and returns their penalty. `dense_gradient` is for one that workers have added up."""
         examples, penalties = slice(0, self._batch.starts.shape[1] - 1), np.zeros(len(self._blocks))
         if dense_gradient is not None:
-            self.model.gradient[self.model.places], examples = dense_gradient, slice(0, 0)
+            self.description.gradient[self.description.places], examples = dense_gradient, slice(0, 0)
         blocks = self._block_updates(examples, of_others, penalties)
         return self._reads.update(self._batch, of_tables, penalty_factor, blocks) + float(penalties.sum())
 
     def _block_updates(self, examples: slice, adam: Adam, penalties: np.ndarray) -> Callable[[], None]:
-        arguments = (self.model, self._blocks, examples.start, examples.stop, adam, penalties, threads.work_queue())
+        arguments = (
+            self.description,
+            self._blocks,
+            examples.start,
+            examples.stop,
+            adam,
+            penalties,
+            threads.work_queue(),
+        )
         return functools.partial(compiled().update_blocks, *arguments)

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import os
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -36,14 +37,33 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="fmfm_keras")
 
 
-def on_threads[Result](count: int, work: Callable[[], Result]) -> list[Result]:
-    """`work()` on so many threads at once. It returns only when all have ended, also after Ctrl-C."""
-    others = [_pool().submit(work) for _ in range(1, count)]
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits for the end. Inside, it could leave weights half written, or a lock of the thread pool held."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield  # Python raises it in the main thread only, and cannot put back a handler that is not its own
+        return
+    received: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: received.append(number))
     try:
-        return [work(), *(other.result() for other in others)]
+        yield
     finally:
-        for other in others:
-            other.exception()
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            signal.raise_signal(signal.SIGINT)
+
+
+def on_threads[Result](count: int, work: Callable[[], Result]) -> list[Result]:
+    """`work()` on so many threads at once. It returns or raises only when all have ended."""
+    if count == 1:
+        return [work()]
+    with uninterrupted():
+        others = [_pool().submit(work) for _ in range(1, count)]
+        try:
+            return [work(), *(other.result() for other in others)]
+        finally:
+            for other in others:
+                other.exception()
 
 
 def work_queue() -> np.ndarray:

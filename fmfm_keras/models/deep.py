@@ -1,7 +1,7 @@
 """Models with a deep term.
 
 They take the options of the shallow builders, and `hidden_units` and `hidden_dropout` for the MLP. By default
-each field has a size of its own, unless attention or a pair term other than FmFM's needs one for all.
+each field has the size 8 or 16 by its ids, unless attention or a pair term other than FmFM's needs one for all.
 """
 
 from collections.abc import Callable, Sequence
@@ -136,7 +136,7 @@ def autoint(
         return [layers.FieldAttention(depth, heads, head_dim, name=head.named("attention"))(embeddings)]
 
     options = {"linear": None, "hidden_units": ()} | options
-    return _deep("autoint", encoder, embedding_dim, None, attention, **options)
+    return _deep("autoint", encoder, embedding_dim, "attention", attention, **options)
 
 
 def mmoe(

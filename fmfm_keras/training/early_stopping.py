@@ -57,7 +57,7 @@ class EarlyStopping:
         return self.average or self.best
 
     def averaged(self, restart: bool) -> contextlib.AbstractContextManager[None]:
-        """Inside, the model has the average, with its present weights mixed in."""
+        """Inside, the model has the average, with its present weights mixed in. What is changed there stays in it."""
         if restart or not self.average:
             self.average = []  # frees it first, unless it is the best
             self.average = snapshots_of(self._weights)
@@ -103,7 +103,10 @@ class EarlyStopping:
         return gain > 0
 
     def keep(self, progress: Progress) -> None:
-        """Take the model's average for the best so far, or where none is validated its present weights."""
+        """Take the model's average for the best so far, or where none is validated its present weights.
+
+        Within `averaged` the average is in the model. It comes back into these same arrays at the end.
+        """
         progress.best_epoch = progress.epoch + bool(progress.step)
         self.best = self.average or snapshots_of(self._weights)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fmfm_keras import defaults, sources
+from fmfm_keras import sources
 from fmfm_keras.core.walk import walk
 from fmfm_keras.errors import DataError
 from fmfm_keras.features import FieldEncoder, encoder_of
@@ -105,13 +105,14 @@ def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
     if not pretrained:
         return None
     encoder, table = encoder_of(model), embedding_tables(model)[0]
-    if len({*table.widths, *(given.size for given in pretrained.values())}) == 1:
+    widths = dict(zip(encoder.layout.names, table.widths))
+    if all(given.size == widths.get(field) for field, given in pretrained.items()):
         return None
     vectors_per_row, owners = table.widths[0] // table.dims[0], encoder.schema.vocabulary_names
     dims = {owners[field]: max(given.size // vectors_per_row, 1) for field, given in pretrained.items()}
     if len(set(dims.values())) == 1 and max(dims.values()) <= _WIDEST_FOR_ALL:
         return max(dims.values())
-    return {name: dims.get(owner, defaults.EMBEDDING_DIM) for name, owner in owners.items()}
+    return {name: dims.get(owner, table.embedding_dims()[name]) for name, owner in owners.items()}
 
 
 def start_from(

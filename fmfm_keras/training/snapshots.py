@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -22,6 +21,7 @@ def snapshots_of(weights: Sequence[keras.Variable]) -> list[np.ndarray]:
     return snapshots
 
 
+@threads.uninterrupted()
 def assign(weights: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) -> None:
     """In place, where `weight.assign` would hold one more copy."""
     for weight, array in zip(weights, arrays):
@@ -51,6 +51,7 @@ def swapped(weights: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) -> 
     def swap_chunk(one: np.ndarray, other: np.ndarray) -> None:
         one[...], other[...] = other, one.copy()
 
+    @threads.uninterrupted()
     def swap() -> None:
         nonlocal is_swapped
         for weight, array in zip(weights, arrays):
@@ -59,17 +60,11 @@ def swapped(weights: Sequence[keras.Variable], arrays: Sequence[np.ndarray]) -> 
         is_swapped = not is_swapped
 
     try:
-        _uninterrupted(swap)
+        swap()
         yield
     finally:
         if is_swapped:
-            _uninterrupted(swap)
-
-
-def _uninterrupted(call: Callable[[], None]) -> None:
-    """Ctrl-C is raised in the main thread, which then waits for this one."""
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(call).result()
+            swap()
 
 
 def _in_chunks(change: Callable[..., None], *arrays: np.ndarray) -> None:

@@ -47,3 +47,11 @@ def test_builders_that_allow_mixed_sizes_have_them_unless_a_size_is_passed(name,
     fields = [fk.Categorical("user"), fk.Categorical("device"), fk.Numeric("price", encoding="scaled")]
     model = fk.models.BUILDERS[name](fk.FieldEncoder.fit(fk.Schema(fields, "y"), rows), **options)
     assert list(fk.cost(model).embedding_dims.values()) == expected
+
+
+def test_a_small_fields_own_vectors_leave_the_other_sizes_as_they_are():
+    log, options = fk.synthetic_log(1000).table, {"epochs": 1, "verbose": False}
+    first = fk.train(log, "click", **options)
+    second = fk.train(log, "click", pretrained={"device": fk.embeddings(first, "device")}, **options)
+    assert fk.cost(second).embedding_dims == fk.cost(first).embedding_dims
+    assert set(fk.cost(second).embedding_dims.values()) == {8, 16}

@@ -282,3 +282,13 @@ def test_without_numbas_compiler_plain_ops_train_and_score(name, steppers, monke
     model = fk.train(log, "click", model=name, **OPTIONS)
     assert steppers == ["PlainStepper"]
     assert fk.evaluate(model, log)["auc"] > 0.65
+
+
+def test_a_number_is_not_trained_by_cross_entropy_because_its_model_ends_in_a_sigmoid(steppers):
+    rows = {"a": np.arange(300) % 7, "b": np.arange(300) % 5, "y": np.arange(300) % 7 / 10}
+    schema = fk.Schema([fk.Categorical("a"), fk.Categorical("b")], fk.Label("y", kind="number"))
+    encoder = fk.FieldEncoder.fit(schema, rows)
+    inputs, features = encoder.inputs(by_name=False)
+    pairs = fk.layers.FMInteraction()(fk.layers.FieldEmbedding(encoder, 3)(features))
+    fk.train(rows, model=keras.Model(inputs, fk.layers.ClickProbability()([pairs])), **OPTIONS)
+    assert steppers == ["KernelStepper"]

@@ -69,7 +69,7 @@ def floats_at(address: int, count: int) -> np.ndarray:
 
 
 @helper
-def address_of(array: np.ndarray, index: int) -> int:
+def address_in(array: np.ndarray, index: int) -> int:
     """Of a float32 array's number at that index, counted row by row."""
     return int(np.int64(array.ctypes.data)) + 4 * index
 

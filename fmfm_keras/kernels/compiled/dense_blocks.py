@@ -5,7 +5,7 @@ from numpy import float32, uint64
 
 from fmfm_keras.kernels.compiled import blas
 from fmfm_keras.kernels.compiled.adam import adam_step
-from fmfm_keras.kernels.compiled.compiling import address_of, claimed, floats_at, helper, kernel
+from fmfm_keras.kernels.compiled.compiling import address_in, claimed, floats_at, helper, kernel
 from fmfm_keras.kernels.compiled.lanes import LANES, load, total, zeros
 from fmfm_keras.kernels.descriptions import Adam, Record, Shallow
 
@@ -41,7 +41,7 @@ def update_blocks(
     for number in claimed(queue, len(blocks)):
         block = blocks[number]
         if first < last:
-            out = (address_of(model.gradient, block.start), block.stride)
+            out = (address_in(model.gradient, block.start), block.stride)
             left = (block.left + 4 * first * block.left_stride, block.left_stride)
             right = (block.right + 4 * first * block.right_stride, block.right_stride)
             blas.transposed_product(model.blas, out, left, right, (block.height, block.width, last - first))

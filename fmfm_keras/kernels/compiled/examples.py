@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32
 
 from fmfm_keras.kernels.compiled import blas
-from fmfm_keras.kernels.compiled.compiling import address_of, claimed, helper, kernel
+from fmfm_keras.kernels.compiled.compiling import address_in, claimed, helper, kernel
 from fmfm_keras.kernels.compiled.gather import gather_tile
 from fmfm_keras.kernels.compiled.lanes import LANES, load, store, total, zeros
 from fmfm_keras.kernels.compiled.pair_terms import ffm_slopes, fm_slopes, fmfm_slopes
@@ -57,9 +57,9 @@ def run_examples(
 @helper
 def _add_projections(model: Shallow, x: np.ndarray, vectors: np.ndarray) -> None:
     for field in model.projections:
-        out = (address_of(x, field.column), x.shape[1])
-        own = (address_of(vectors, field.vector_column), vectors.shape[1])
-        projection = (address_of(model.dense, field.start), field.width)
+        out = (address_in(x, field.column), x.shape[1])
+        own = (address_in(vectors, field.vector_column), vectors.shape[1])
+        projection = (address_in(model.dense, field.start), field.width)
         blas.product(model.blas, out, own, projection, (len(x), field.width, field.size), True)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32, uint64
 
 from fmfm_keras.kernels.compiled.compiling import claimed, floats_at, helper, kernel, scrambled
-from fmfm_keras.kernels.compiled.lanes import LANES, add_product, loads_for, prefetch_row
+from fmfm_keras.kernels.compiled.lanes import LANES, add_masked_row, loads_for, prefetch_row
 from fmfm_keras.kernels.descriptions import MASKS, Batch, Record
 
 _LOADS_AHEAD = 32
@@ -78,7 +78,9 @@ def _gather_field(read: Record, batch: Batch, first: int, last: int, loads: int)
         prefetch_row(table, ids[uint64(min(item + ahead, last_item))] * width, width, loads)
         row = ids[uint64(item)]
         if 0 <= row < size:
-            add_product(output, place, table, row * width, masks, mask_of(item, first_mask, seed), scale, width, loads)
+            add_masked_row(
+                output, place, table, row * width, masks, mask_of(item, first_mask, seed), scale, width, loads
+            )
         return 0 <= row < size
 
     if own[0] < singles and not step:

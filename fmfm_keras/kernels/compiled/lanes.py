@@ -152,7 +152,7 @@ def prefetch_row(array: np.ndarray, start: int, width: int, loads: int) -> None:
 
 
 @helper
-def add_product(
+def add_masked_row(
     out: np.ndarray,
     place: int,
     row: np.ndarray,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import uint64
 
 from fmfm_keras.kernels.compiled import blas
-from fmfm_keras.kernels.compiled.compiling import address_of, helper
+from fmfm_keras.kernels.compiled.compiling import address_in, helper
 from fmfm_keras.kernels.compiled.lanes import LANES, load, store, zeros
 from fmfm_keras.kernels.descriptions import Shallow
 
@@ -45,9 +45,9 @@ def ffm_slopes(model: Shallow, x: np.ndarray, slopes: np.ndarray) -> None:
 def fmfm_slopes(model: Shallow, x: np.ndarray, slopes: np.ndarray, trains: bool) -> None:
     """x times the symmetric matrix of all pairs. For scoring, one triangle taken twice gives the same ⟨x, slopes⟩."""
     width, stride = model.width, x.shape[1]
-    out, matrix = (address_of(slopes, 0), stride), (address_of(model.dense, 1 + width), width)
+    out, matrix = (address_in(slopes, 0), stride), (address_in(model.dense, 1 + width), width)
     if trains:
-        blas.product(model.blas, out, (address_of(x, 0), stride), matrix, (len(x), width, width), False)
+        blas.product(model.blas, out, (address_in(x, 0), stride), matrix, (len(x), width, width), False)
     else:
         for example in range(len(x)):
             for k in range(0, width, LANES):

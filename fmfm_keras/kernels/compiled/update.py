@@ -6,7 +6,7 @@ from numpy import float32, uint64
 from fmfm_keras.kernels.compiled.adam import adam_step
 from fmfm_keras.kernels.compiled.compiling import claimed, floats_at, helper, kernel, prefetch
 from fmfm_keras.kernels.compiled.gather import mask_of, rows_ahead
-from fmfm_keras.kernels.compiled.lanes import LANES, add_product, load, loads_for, prefetch_row, store, total, zeros
+from fmfm_keras.kernels.compiled.lanes import LANES, add_masked_row, load, loads_for, prefetch_row, store, total, zeros
 from fmfm_keras.kernels.descriptions import Adam, Batch, Record
 
 
@@ -106,7 +106,7 @@ def _add_gradients(read: Record, batch: Batch, numbers: np.ndarray, sums: np.nda
         prefetch_row(gradient, place + ahead, width, loads)
         number, mask = numbers[uint64(item - first_item)], mask_of(item, first_mask, seed)
         if number >= 0:
-            add_product(sums, number * loads * LANES, gradient, place, masks, mask, scale, width, loads)
+            add_masked_row(sums, number * loads * LANES, gradient, place, masks, mask, scale, width, loads)
 
     if first_item < singles and not step:
         for example in range(examples):

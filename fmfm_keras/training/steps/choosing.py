@@ -55,8 +55,10 @@ def _parts_for_the_engine(model: keras.Model, layers: list[TableLayer], settings
     if not layers or len(layers) < len(walk(model, TableLayer)) or settings.learning_rate is None:
         return None
     weights = model.weights
-    is_usual = all(weight.trainable and not weight.constraint for weight in weights) and all(
-        type(weight.regularizer) in (keras.regularizers.L2, type(None)) for weight in weights
+    is_usual = (
+        encoder_of(model).schema.targets[0].is_probability
+        and all(weight.trainable and not weight.constraint for weight in weights)
+        and all(type(weight.regularizer) in (keras.regularizers.L2, type(None)) for weight in weights)
     )
     return engine_structure(model) if is_usual else None
 

@@ -63,7 +63,7 @@ class EngineWorkerStepper(EngineStepper):
 
     def _of_whole_batch(self, loss: float) -> tuple[float, np.ndarray | None]:
         dense = np.append(self._engine.dense_gradient(self._own_rows), np.float32(loss))
-        of_rows = self._engine.buffers.rows[:, : self._engine.model.width + 1]
+        of_rows = self._engine.buffers.rows[:, : self._engine.description.width + 1]
         with lost_workers_named():
             dense, of_rows[:] = map(np.asarray, self._exchange(dense, of_rows[self._own_rows]))
         return float(dense[-1]), dense[:-1]
