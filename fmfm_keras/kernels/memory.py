@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 from collections.abc import Iterator, Sequence
 
 import keras
@@ -86,7 +87,7 @@ class VariableMemory:
 @contextlib.contextmanager
 def values_of(weight: keras.Variable, writes: bool) -> Iterator[np.ndarray]:
     """The weight's numbers, with no copy where that can be avoided. With `writes`, changes reach the weight."""
-    if not can_be_shared(weight) or np.prod(weight.shape) < _FEWEST_SHARED:
+    if not can_be_shared(weight) or math.prod(weight.shape) < _FEWEST_SHARED:
         array = np.array(weight.numpy())
         yield array
         if writes:

@@ -285,7 +285,7 @@ def test_without_numbas_compiler_plain_ops_train_and_score(name, steppers, monke
 
 
 def test_a_number_is_not_trained_by_cross_entropy_because_its_model_ends_in_a_sigmoid(steppers):
-    rows = {"a": np.arange(300) % 7, "b": np.arange(300) % 5, "y": np.arange(300) % 7 / 10}
+    rows = {"a": np.arange(300) % 7, "b": np.arange(300) % 5, "y": np.random.default_rng(0).random(300)}
     schema = fk.Schema([fk.Categorical("a"), fk.Categorical("b")], fk.Label("y", kind="number"))
     encoder = fk.FieldEncoder.fit(schema, rows)
     inputs, features = encoder.inputs(by_name=False)
