@@ -1,5 +1,6 @@
 """`importance`: how much worse a model does when one field is shuffled."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -53,12 +54,12 @@ def importance(
     scored.is_counted = False  # all examples of a counted row get the same value, so the row is the interval's unit
     intact, results = scored.with_joints().estimates(label, sampled_rate), []
     measure = "log_loss" if scored.is_probability(label) else "rmse"
-    for field in (field for field in schema.fields if field.columns):
-        order = _shuffled_rows(scored.row_weights(sampled_rate), random)
-        columns = {
-            name: table[name].take(order) if name in field.columns else table[name] for name in table.column_names
-        }
-        predictions = all_predictions(predictor, [Batch(pa.record_batch(columns), str, clean=True)], warns=False)
+    fields, weights = [field for field in schema.fields if field.columns], scored.row_weights(sampled_rate)
+    # As one stream, which is long enough for the kernels, and in which encoding overlaps scoring.
+    tables = (_with_shuffled(table, field.columns, _shuffled_rows(weights, random)) for field in fields)
+    of_all = all_predictions(predictor, (Batch(each, str, clean=True) for each in tables), warns=False)
+    for number, field in enumerate(fields):
+        predictions = {name: own.reshape(len(fields), -1)[number] for name, own in of_all.items()}
         shuffled = replace(scored, predictions=predictions).with_joints().estimates(label, sampled_rate)
         loss = difference(shuffled[measure], intact[measure])
         result = {"field": field.name, "importance": loss["difference"], "low": loss["low"], "high": loss["high"]}
@@ -66,6 +67,11 @@ def importance(
             result["auc_drop"] = intact["auc"].value - shuffled["auc"].value
         results.append(result)
     return pa.Table.from_pylist(results).sort_by([("importance", "descending")])
+
+
+def _with_shuffled(table: pa.RecordBatch, names: Sequence[str], order: np.ndarray) -> pa.RecordBatch:
+    columns = zip(table.column_names, table.columns)
+    return pa.record_batch({name: column.take(order) if name in names else column for name, column in columns})
 
 
 def _shuffled_rows(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
