@@ -14,8 +14,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-SECTIONS = "limit kernels builders backends shortcuts reading serving calls scaling ranking counts workers".split()
-SECTIONS += "extensions recipe time_split daily accuracy trees peers large_logs movielens movielens_1m".split()
+SECTIONS = (
+    "limit kernels builders backends shortcuts reading serving calls scaling ranking counts events workers".split()
+)
+SECTIONS += (
+    "extensions histories recipe time_split daily accuracy trees peers large_logs movielens movielens_1m".split()
+)
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))

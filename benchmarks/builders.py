@@ -15,7 +15,7 @@ VARIANTS = {
     "fmfm, tanh": lambda encoder: fk.models.fmfm(encoder, activation="tanh"),
     "fmfm, order 3": lambda encoder: fk.models.fmfm(encoder, order=3),
 }
-SLOW = ("autoint", "attentive_ffm", "opnn", "fmfm, tanh", "poly2")
+SLOW = ("autoint", "attentive_ffm", "opnn", "fmfm, tanh", "poly2", "fibinet", "xdeep_fm")
 
 
 def rows():

@@ -64,8 +64,9 @@ def rows(arguments):
     data = tables(arguments.movielens)
     for name, without, model in [
         ("`mmoe`, with the history and the vector", [], "mmoe"),
-        ("without the history", ["past"], "mmoe"),
-        ("without the vector", ["genres"], "mmoe"),
+        ("`ple`, with both", [], "ple"),
+        ("`mmoe` without the history", ["past"], "mmoe"),
+        ("`mmoe` without the vector", ["genres"], "mmoe"),
         ("`fmfm`, with both", [], "fmfm"),
     ]:
         yield name, *(f"{value:.4f}" for value in ours(*data, without, model))

@@ -19,7 +19,7 @@ from benchmarks.builders import SHRUNK_DIMS
 from benchmarks.tools import CRITEO, fit_rate, print_table, scoring_rate, seconds, train_rate
 
 SCRIPTS = Path(__file__).parent / "peer_scripts"
-DEEPCTR_MODELS = ["deep_fm", "fmfm", "fwfm"]  # it takes minutes to trace each of the last two
+DEEPCTR_MODELS = ["deep_fm", "xdeep_fm", "fibinet", "fmfm", "fwfm"]  # it takes minutes to trace each of the last two
 ROWS, ROUNDS, TARGET_AUC = 300_000, 3, 0.975
 SMALLER_DIMS = [2 + (3 * f) % 7 for f in range(39)]  # from 2 to 8, 5 in the mean
 

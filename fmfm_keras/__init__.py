@@ -8,6 +8,7 @@ if not is_starting_as_a_command():
     from fmfm_keras.compress import shrink, shrink_sweep
     from fmfm_keras.data import dataset, synthetic_log, synthetic_shop
     from fmfm_keras.errors import DataError, UnknownValuesWarning, UnmatchedKeysWarning, WorkerError, WorseModelError
+    from fmfm_keras.events import Events
     from fmfm_keras.features import (
         Categorical,
         Counts,
@@ -24,7 +25,7 @@ if not is_starting_as_a_command():
     from fmfm_keras.models.cost import Cost, cost
     from fmfm_keras.models.embeddings import embeddings
     from fmfm_keras.scoring import compare, evaluate, predict
-    from fmfm_keras.serving import export, recommend
+    from fmfm_keras.serving import export, recommend, retrieval_vectors
     from fmfm_keras.sources import Files, join
     from fmfm_keras.training.hyperparameters import settings_of
     from fmfm_keras.training.train import train
@@ -36,6 +37,7 @@ __all__ = [
     "Cost",
     "Counts",
     "DataError",
+    "Events",
     "Explanation",
     "FieldEncoder",
     "Files",
@@ -69,6 +71,7 @@ __all__ = [
     "plots",
     "predict",
     "recommend",
+    "retrieval_vectors",
     "settings_of",
     "shrink",
     "shrink_sweep",

@@ -176,3 +176,17 @@ def test_spark_scores_with_the_model_that_the_file_holds_now(tmp_path):
     environment = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
     done = python("-c", TWO_MODELS_IN_ONE_SESSION, ROOT / "examples/spark.py", cwd=tmp_path, env=environment)
     assert list(map(float, done.stdout.split())) == pytest.approx([0.1, 0.9], abs=1e-5)
+
+
+@pytest.mark.slow
+def test_recommender(tmp_path):
+    printed = example("recommender", cwd=tmp_path)
+    ours, popular = map(float, re.findall(r"'ndcg@10': ([\d.]+)", printed))
+    assert ours > 1.2 * popular
+    assert (tmp_path / "savedmodels/recommender/1/saved_model.pb").exists()
+
+
+def test_retrieval(tmp_path):
+    flat, graph = map(float, re.findall(r"recommend ([\d.]+)", example_in_own_process("retrieval", cwd=tmp_path)))
+    assert flat > 0.995
+    assert graph > 0.8

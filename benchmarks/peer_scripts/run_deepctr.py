@@ -33,6 +33,19 @@ model = {
     "deep_fm": lambda: models.DeepFM(
         columns, columns, dnn_hidden_units=(256, 128), l2_reg_linear=0, l2_reg_embedding=0
     ),
+    "xdeep_fm": lambda: models.xDeepFM(
+        columns,
+        columns,
+        dnn_hidden_units=(256, 128),
+        cin_layer_size=(16, 16),
+        cin_split_half=False,
+        cin_activation="linear",
+        l2_reg_linear=0,
+        l2_reg_embedding=0,
+    ),
+    "fibinet": lambda: models.FiBiNET(
+        columns, columns, bilinear_type="each", dnn_hidden_units=(256, 128), l2_reg_linear=0, l2_reg_embedding=0
+    ),
 }[name]()
 model.compile("adam", "binary_crossentropy")
 tf.get_logger().setLevel("ERROR")

@@ -31,6 +31,9 @@ _sampled_rate = click.option(
 _valid_sampled_rate = click.option("--valid-sampled-rate", type=float, help="The same for --valid.")
 _epochs = click.option("--epochs", type=int, help="The most passes over the data.")
 _checkpoint_dir = click.option("--checkpoint-dir", metavar="FOLDER", help="The same command goes on from here.")
+_fixed = click.option(
+    "--fixed", type=KeyAndValue(literal), multiple=True, help="A column to hold at one value: position=1."
+)
 _quiet = click.option("--quiet", is_flag=True, help="Show no progress.")
 
 
@@ -130,9 +133,10 @@ def evaluate(config: Config, model: str, source: Sequence[str], **options: Any) 
 @_source
 @click.option("--keep", multiple=True, metavar="COLUMN", help="A column, such as an id, to write beside the scores.")
 @click.option("--out", metavar="FILE", help="The .parquet, .csv or .tsv file to write.")
-def predict(config: Config, model: str, source: Sequence[str], out: str, keep: Sequence[str] = ()) -> Result:
+@_fixed
+def predict(config: Config, model: str, source: Sequence[str], out: str, **options: Any) -> Result:
     """Score the rows of a source into a file."""
-    return {"out": fk.predict(model, config.source(source), keep=keep, to=out)}
+    return {"out": fk.predict(model, config.source(source), to=out, **options)}
 
 
 @main.command(cls=Command, needs=("new", "old", "source"))
@@ -177,6 +181,7 @@ def shrink(config: Config, model: str, source: Sequence[str], out: str, **given:
 @_sampled_rate
 @click.option("--allow-new-inputs", is_flag=True, help="The gate accepts inputs that the live version does not need.")
 @click.option("--context", multiple=True, metavar="COLUMN", help="A column that all candidates of a request share.")
+@_fixed
 @click.option("--quantize", type=click.Choice(["int8", "float16"]), help="Store the tables with fewer bits.")
 @click.option("--cache", type=click.Choice(["memory", "flops"]), help="Store the paper's intermediate vectors.")
 def export(config: Config, model: str, folder: str, unless_worse_on: Sequence[str] = (), **options: Any) -> Result:
@@ -187,6 +192,40 @@ def export(config: Config, model: str, folder: str, unless_worse_on: Sequence[st
         return {"version": fk.export(model, folder, **options)}
     version = fk.export(model, folder, unless_worse_on=config.source(unless_worse_on), **options)
     return {"version": version, "gate": json.loads((version / REPORT_FILE).read_bytes())}
+
+
+@main.command(cls=Command, needs=("source", "user", "item", "time", "out"))
+@_source
+@click.option("--user", metavar="COLUMN", help="The column of the user's id.")
+@click.option("--item", metavar="COLUMN", help="The column of the item's id.")
+@click.option("--time", metavar="COLUMN", help="A column of timestamps or numbers.")
+@click.option("--time-format", metavar="FORMAT", help="As for strptime, if the timestamps are not ISO 8601.")
+@click.option("--where", type=KeyAndValue(literal), multiple=True, help="Only these rows are events: rating=[4,5].")
+@click.option("--split-at", metavar="MOMENT", help="Events from this moment on go to test.parquet.")
+@click.option("--split-share", type=float, help="Or the share of the events to train on.")
+@click.option("--history", type=int, help="Add so many of the user's earlier items.")
+@click.option("--history-where", type=KeyAndValue(literal), multiple=True, help="Only these enter a history: liked=1.")
+@click.option("--negatives", type=int, help="Add so many rows with label 0 for each event.")
+@click.option("--sampling", type=click.Choice(["uniform", "popularity"]), help="How the negatives are drawn.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Another column of the log to keep.")
+@click.option("--seed", type=int, help="Of the negatives.")
+@click.option("--out", metavar="FOLDER", help="Where to write train.parquet, contexts.parquet and items.parquet.")
+def events(config: Config, source: Sequence[str], out: str, **given: Any) -> Result:
+    """Turn a log of user, item and time into training rows."""
+    from fmfm_keras.scoring.writing import write_source
+
+    def taken(*names: str) -> dict[str, Any]:
+        return {name: given.pop(name) for name in names if name in given}
+
+    past = fk.Events(config.source(source, joined=False), **taken("user", "item", "time", "time_format", "where"))
+    split = {name.removeprefix("split_"): value for name, value in taken("split_at", "split_share").items()}
+    past, future = past.split(**split) if split else (past, None)
+    drawing = taken("negatives", "sampling", "seed")
+    tables = {"train": past.examples(**given, **drawing), "contexts": past.contexts(**given), "items": past.items()}
+    tables |= {"test": future.examples(**given, **drawing)} if future else {}
+    Path(out).mkdir(parents=True, exist_ok=True)
+    written = {name: write_source(table, Path(out, f"{name}.parquet"), past) for name, table in tables.items()}
+    return written | {"fields": [repr(field) for field in past.examples(**given).fields]}
 
 
 def _refuse_evaluator() -> None:

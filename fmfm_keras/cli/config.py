@@ -68,10 +68,10 @@ class Config:
             table = self._content if key in _ABOUT_THE_DATA else self._content.get(command, {})
             table.pop(key, None)
 
-    def source(self, paths: Sequence[str]) -> Source:
-        """The files, read as `[files]` says, with every `[[join]]`."""
+    def source(self, paths: Sequence[str], joined: bool = True) -> Source:
+        """The files, read as `[files]` says, and if `joined` with every `[[join]]`."""
         source: Source = self._files(paths, self.section("files"))
-        for join in self._tables("join"):
+        for join in self._tables("join") if joined else ():
             table = self._files(join["table"], join.get("files", {}))
             source = fk.join(source, table, join["on"], prefix=join.get("prefix", ""))
         return source

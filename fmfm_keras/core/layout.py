@@ -52,6 +52,7 @@ class FieldSpec:
         listed: Whether it has any number of features a row.
         vector_size: For a vector, its numbers.
         attended_by: For a history, the number of the field that attends to it.
+        attention: And the kind of that attention.
     """
 
     name: str
@@ -61,12 +62,15 @@ class FieldSpec:
     listed: bool = False
     vector_size: int = 0
     attended_by: int | None = None
+    attention: str = "cosine"
 
     def get_config(self) -> dict[str, Any]:
-        """Only vectors and histories have the last two, which leaves the digests of format version 1 as they are."""
+        """The last three stand only where they are used, which leaves earlier format versions' digests as they are."""
         config = asdict(self)
         if not self.vector_size and self.attended_by is None:
             del config["vector_size"], config["attended_by"]
+        if self.attention == "cosine":
+            del config["attention"]
         return config
 
     @property

@@ -25,11 +25,13 @@ class Targets:
     Attributes:
         kept_rate: The share of the negative rows in the data. The first label's loss corrects for it by itself.
         uses_keras_names: Whether the dicts have the schema's `keras_names` as keys, in place of the labels' own.
+        has_joint_losses: Whether a label with `entire_space` is 0, and not missing, where a condition of it is 0.
     """
 
     encoder: FieldEncoder
     kept_rate: float = 1.0
     uses_keras_names: bool = False
+    has_joint_losses: bool = False
 
     @property
     def _keys(self) -> list[str]:
@@ -50,6 +52,8 @@ class Targets:
         """`(batch, 1)` labels and `(batch,)` weights, which `factors` multiply. Each is a dict if it needs to be."""
         schema = self.encoder.schema
         values = encoded.labels_of(table, schema)
+        for *conditions, name in schema.entire_space_chains if self.has_joint_losses else ():
+            values[name] = np.where(np.any([values[own] == 0 for own in conditions], axis=0), 0, values[name])
         row_weights = encoded.weights_of(table) / np.float32(self.encoder.totals.mean_weight)  # the penalty expects 1
         labels, weights = {}, {}
         for number, (name, own) in enumerate(zip(self._keys, values.values())):

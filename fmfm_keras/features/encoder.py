@@ -23,7 +23,7 @@ from fmfm_keras.features.checking import FieldCheck
 from fmfm_keras.features.coder import Coder
 from fmfm_keras.features.examples import key_of
 from fmfm_keras.features.fitting import Fitting, Totals
-from fmfm_keras.features.kinds import Learning
+from fmfm_keras.features.kinds import Field, Learning
 from fmfm_keras.features.kinds.encoded import Raw
 from fmfm_keras.features.lookups import Lookups
 from fmfm_keras.features.record import TrainingRecord
@@ -65,6 +65,7 @@ class FieldEncoder:
                     listed=field.item_separator is not None,
                     vector_size=field.vector_size,
                     attended_by=numbers[field.attended_by] if field.attended_by else None,
+                    attention=field.attention if field.attended_by else Field.attention,
                 )
                 for field in schema.fields
                 for name in field.field_names

@@ -24,6 +24,8 @@ class Label:
         positive: The value, or a list of values, that counts as 1. Any other counts as 0.
         given: A binary column. The label is read only where that is 1, and the model predicts it under that
             condition, as in P(bought | click).
+        entire_space: With `given`, `train` takes ESMM's loss (Ma et al. 2018): that of P(click) · P(bought | click),
+            over all rows. By default it takes that of P(bought | click) over the clicked rows.
         loss_weight: Multiplies the label's loss. A number's loss is scaled by its variance first.
         may_be_missing: Whether an empty cell leaves the label out for that row. Otherwise it is an error.
     """
@@ -33,6 +35,7 @@ class Label:
     kind: str = "binary"
     positive: Class | Sequence[Class] | None = None
     given: str | None = None
+    entire_space: bool = False
     loss_weight: float = 1.0
     may_be_missing: bool = True
 
@@ -45,6 +48,8 @@ class Label:
             raise ValueError(f'{self!r}: kind must be "binary", "rate" or "number".')
         if self.positive is not None and not (self.is_binary and self.positive_classes):
             raise ValueError(f'{self!r}: positive names the class that is 1 in a binary label, as in positive="yes".')
+        if self.entire_space and not (self.given and self.is_binary):
+            raise ValueError(f'{self!r}: entire_space is for a binary label with a condition, as in given="click".')
         if not 0 < self.loss_weight < math.inf:
             raise ValueError(f"{self!r}: loss_weight must be a number above 0.")
 
@@ -56,7 +61,9 @@ class Label:
         return label if isinstance(label, Label) else cls(**label)
 
     def stored(self) -> str | dict[str, Any]:
-        return self.name if self == Label.of(self.name) else dataclasses.asdict(self)
+        """Without `entire_space` unless it is set, which leaves the digests of earlier format versions as they are."""
+        options = {name: value for name, value in dataclasses.asdict(self).items() if name != "entire_space" or value}
+        return self.name if self == Label.of(self.name) else options
 
     @property
     def is_binary(self) -> bool:

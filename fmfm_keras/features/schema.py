@@ -19,6 +19,7 @@ from fmfm_keras.features import inference, presets
 from fmfm_keras.features.kinds import Categorical, Field, field_from_dict
 from fmfm_keras.features.labels import Label, Labels, as_labels, conditions_of
 from fmfm_keras.sources import Batch, Conventions, Request, Source
+from fmfm_keras.sources.reader import known_fields
 from fmfm_keras.sources.values.cells import Column
 from fmfm_keras.sources.values.numbers import numbers
 from fmfm_keras.storing import FORMAT_VERSION, check_format, replacing
@@ -71,6 +72,11 @@ class Schema:
             name, uses = Counter(names).most_common(1)[0]
             if uses > 1:
                 raise ValueError(f'"{name}" is used {uses} times in the schema. A column has one role.')
+        for label in self.targets:
+            if label.entire_space and not {each.name for each in conditions_of(label, self.targets)} <= set(
+                self.labels
+            ):
+                raise ValueError(f'{label!r}: entire_space needs "{label.given}" among the labels too.')
         owners = [field.name for field in self.fields if field.can_be_shared]
         singles = [field.name for field in self.fields if field.name in owners and field.item_separator is None]
         for field in self.fields:
@@ -101,7 +107,7 @@ class Schema:
             ignore: Columns to leave out.
             weight: A column of row weights.
         """
-        return cls.inferred_by(ALONE, source, label, overrides, ignore, weight)
+        return cls.inferred_by(ALONE, source, label, with_known_fields(source, overrides, ignore), ignore, weight)
 
     @classmethod
     def inferred_by(
@@ -188,6 +194,12 @@ class Schema:
         chains = [(*conditions_of(target, self.targets), target) for target in self.targets if target.is_binary]
         names = [tuple(each.name for each in chain if each.name in self.labels) for chain in chains]
         return {"_and_".join(chain): chain for chain in names if len(chain) > 1}
+
+    @property
+    def entire_space_chains(self) -> list[tuple[str, ...]]:
+        """Those of the `joints` whose last label takes ESMM's loss."""
+        asked = [target.name for target in self.targets if target.entire_space]
+        return [chain for chain in self.joints.values() if chain[-1] in asked]
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -296,6 +308,13 @@ class Schema:
         rows.insert(0, ("column", "read as", "because" if self.reasons else ""))
         first, second = (max(len(row[i]) for row in rows) for i in (0, 1))
         return "\n".join(f"{name:{first}}  {kind:{second}}  {why}".rstrip() for name, kind, why in rows)
+
+
+def with_known_fields(source: Source, overrides: Sequence[Field], ignore: Sequence[str]) -> list[Field]:
+    """`overrides`, and what the source knows of its other columns, as the examples of `Events` do."""
+    ignored = [ignore] if isinstance(ignore, str) else ignore
+    known = {field.name: field for field in known_fields(source) if not {field.name, field.shares_with} & set(ignored)}
+    return list((known | {field.name: field for field in overrides}).values()) if known else list(overrides)
 
 
 def _label_columns(labels: Sequence[Label]) -> tuple[str, ...]:

@@ -97,11 +97,13 @@ class BaseLayer(keras.layers.Layer):
 
     # For subclasses
 
-    def _add_kernel(self, shape: Sequence[int], initializer: Initializer = None, **kwargs: Any) -> keras.Variable:
+    def _add_kernel(
+        self, shape: Sequence[int], initializer: Initializer = None, name: str = "kernel", **kwargs: Any
+    ) -> keras.Variable:
         size = math.prod(map(int, shape))
         backend.require_device_memory(4 * size, f"A kernel of {size:,} weights", "Use smaller sizes, or fewer pairs.")
         return self.add_weight(
-            name="kernel",
+            name=name,
             shape=shape,
             initializer=initializer or self.kernel_initializer,
             regularizer=self.kernel_regularizer,

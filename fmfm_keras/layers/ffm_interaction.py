@@ -3,6 +3,7 @@ from typing import Any
 
 import numpy as np
 from keras import ops
+from scipy import sparse
 
 from fmfm_keras.core import backend
 from fmfm_keras.core.protocol import Growth, Role, register
@@ -69,6 +70,15 @@ class FFMInteraction(BaseLayer):
         partners[left], partners[right] = right, left
         return partners
 
+    def as_matrix(self) -> sparse.csr_array:
+        """The symmetric S with which it gives ½ xᵀSx, for x all the vectors side by side."""
+        vectors = len(self.dims) * (len(self.dims) - 1)
+        upper = sparse.csr_array((self._pair_weights(), self._sides()), (vectors, vectors))
+        return sparse.kron(upper + upper.T, sparse.eye_array(self.dims[0], dtype=np.float32), "csr")
+
+    def _pair_weights(self) -> np.ndarray:
+        return np.ones(len(self.field_pairs), np.float32)
+
     def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
         return ops.sum(self._products(inputs), axis=2)
 
@@ -106,6 +116,9 @@ class WeightedFFMInteraction(FFMInteraction):
 
     def pair_scores(self, inputs: Tensor, training: bool = False) -> Tensor:
         return super().pair_scores(inputs, training) * self.kernel
+
+    def _pair_weights(self) -> np.ndarray:
+        return self.kernel.numpy()
 
     def hand_weights_to(self, copy: WeightedFFMInteraction, growth: Growth) -> None:
         hand_over_by_pair(self, copy, np.ones(len(copy.field_pairs), int))

@@ -1,6 +1,7 @@
 """The weights that a table layer has for its vectors and histories, besides its rows."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,8 +9,13 @@ from keras import ops
 
 from fmfm_keras.core.layout import Features, FieldLayout, FieldSpec, list_keys, vector_key
 from fmfm_keras.core.protocol import copy_into_corner
+from fmfm_keras.layers.din_attention import DINAttention
+from fmfm_keras.layers.history_attention import HistoryAttention
+from fmfm_keras.layers.history_transformer import HistoryTransformer
 from fmfm_keras.layers.target_attention import TargetAttention
 from fmfm_keras.tensor import Tensor
+
+ATTENTIONS = {"cosine": TargetAttention, "din": DINAttention, "transformer": HistoryTransformer}
 
 type FieldRows = dict[int, Tensor]
 """By a field's number, its `(batch, width)` row. A list that is not pooled has `(batch, longest, width)`."""
@@ -53,10 +59,10 @@ class FieldWeights(keras.layers.Layer):
         self.gains = [
             self.add_weight((1,), "ones", autocast=False, name=f"gain{spec.number}") for spec in layout.histories
         ]
-        self.attentions = []
+        self.attentions: list[Any] = []
         for spec in layout.histories if attends else ():
             width = widths[spec.number]
-            self.attentions.append(TargetAttention(dtype=dtype, name=f"attention{spec.number}"))
+            self.attentions.append(ATTENTIONS[spec.attention](dtype=dtype, name=f"attention{spec.number}"))
             self.attentions[-1].build([(None, width), (None, None, width), (None, None)])
         self.built = True
 
@@ -66,7 +72,7 @@ class FieldWeights(keras.layers.Layer):
     def gain_of(self, spec: FieldSpec) -> keras.Variable:
         return self.gains[self.layout.histories.index(spec)]
 
-    def attention_of(self, spec: FieldSpec) -> TargetAttention | None:
+    def attention_of(self, spec: FieldSpec) -> HistoryAttention | None:
         return self.attentions[self.layout.histories.index(spec)] if self.attentions else None
 
     def applied(self, rows: FieldRows, features: Features) -> FieldRows:
@@ -109,6 +115,11 @@ class FieldWeights(keras.layers.Layer):
         for spec in self.layout.vectors:
             self.projection_of(spec).assign(large.projection_of(spec).numpy() @ axes[spec.vocabulary])
         for spec, attention, former in zip(self.layout.histories, self.attentions, large.attentions, strict=True):
+            if not isinstance(attention, TargetAttention):
+                raise ValueError(
+                    f'The attention of "{spec.name}" cannot be projected on fewer dimensions. Train with '
+                    'attention="cosine" to shrink the model, or with a smaller embedding_dim.'
+                )
             self.gain_of(spec).assign(large.gain_of(spec))
             attention.kernel.assign(axes[spec.vocabulary].T @ former.kernel.numpy() @ axes[spec.vocabulary])
             attention.recency.assign(former.recency)

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from keras import ops
@@ -43,12 +44,8 @@ class MixtureOfExperts(BaseLayer):
     def call(self, inputs: Embeddings) -> list[Tensor]:
         x = joined(inputs, self.dims)
         experts = backend.split(self.all_experts(x), [self.units] * self.experts, axis=1)
-        mixtures = []
-        for scores in backend.split(self.all_gates(x), [self.experts] * self.tasks, axis=1):
-            shares = backend.split(ops.softmax(scores), [1] * self.experts, axis=1)
-            first, *rest = (share * expert for share, expert in zip(shares, experts))
-            mixtures.append(sum(rest, first))
-        return mixtures
+        scores = backend.split(self.all_gates(x), [self.experts] * self.tasks, axis=1)
+        return [gated_sum(own, experts) for own in scores]
 
     def compute_output_shape(self, input_shape: Shape) -> list[tuple[int | None, ...]]:
         return [(batch_of(input_shape), self.units)] * self.tasks
@@ -58,3 +55,10 @@ class MixtureOfExperts(BaseLayer):
 
     def get_config(self) -> Config:
         return super().get_config() | {"tasks": self.tasks, "experts": self.experts, "units": self.units}
+
+
+def gated_sum(scores: Tensor, experts: Sequence[Tensor]) -> Tensor:
+    """The experts' outputs, weighted by the softmax of a gate's `(batch, experts)` scores."""
+    shares = backend.split(ops.softmax(scores), [1] * len(experts), axis=1)
+    first, *rest = (share * expert for share, expert in zip(shares, experts))
+    return sum(rest, first)

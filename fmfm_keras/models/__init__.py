@@ -5,7 +5,21 @@ from collections.abc import Callable
 
 import keras
 
-from fmfm_keras.models.deep import SHARED_OPTIONS, autoint, dcn, deep_fm, deep_light, mmoe, opnn, wide_and_deep
+from fmfm_keras.models.deep import (
+    SHARED_OPTIONS,
+    autoint,
+    dcn,
+    deep_fm,
+    deep_light,
+    fibinet,
+    final_mlp,
+    mask_net,
+    opnn,
+    wide_and_deep,
+    xdeep_fm,
+)
+from fmfm_keras.models.multi_task import mmoe, ple
+from fmfm_keras.models.parts import embedding_layer
 from fmfm_keras.models.shallow import attentive_ffm, ffm, fm, fmfm, fvfm, fwfm, lr, poly2
 
 _ALL = (
@@ -23,7 +37,12 @@ _ALL = (
     dcn,
     autoint,
     deep_light,
+    xdeep_fm,
+    fibinet,
+    final_mlp,
+    mask_net,
     mmoe,
+    ple,
 )
 
 BUILDERS: dict[str, Callable[..., keras.Model]] = {builder.__name__: builder for builder in _ALL}
@@ -33,7 +52,7 @@ def options_of(name: str) -> list[str]:
     """The options that the builder `name` takes."""
     parameters = list(inspect.signature(BUILDERS[name]).parameters.values())[1:]
     own = [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
-    return own if len(own) == len(parameters) else [*own, *SHARED_OPTIONS]
+    return own if len(own) == len(parameters) else list(dict.fromkeys([*own, *SHARED_OPTIONS]))
 
 
 __all__ = [
@@ -43,14 +62,20 @@ __all__ = [
     "dcn",
     "deep_fm",
     "deep_light",
+    "embedding_layer",
     "ffm",
+    "fibinet",
+    "final_mlp",
     "fm",
     "fmfm",
     "fvfm",
     "fwfm",
     "lr",
+    "mask_net",
     "mmoe",
     "opnn",
+    "ple",
     "poly2",
     "wide_and_deep",
+    "xdeep_fm",
 ]

@@ -1,7 +1,8 @@
 """`ClickModel`: the functional model that the builders return."""
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +23,13 @@ class ClickModel(keras.Model):
 
     Attributes:
         is_pruned_in_training: Whether `fk.train` adds the callback `Prune`.
+        joint_losses: Chains of outputs, whose product stands for the last one in its loss. `fk.train` sets it.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.is_pruned_in_training = False
+        self.joint_losses: Sequence[tuple[str, ...]] = ()
 
     @classmethod
     def like(cls, model: keras.Model, inputs: Any, outputs: Any) -> ClickModel:
@@ -63,6 +66,13 @@ class ClickModel(keras.Model):
             for part, store in before:
                 part.load_own_variables(store)
             raise
+
+    def compute_loss(
+        self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
+    ) -> Any:
+        if self.joint_losses:
+            y_pred = y_pred | {chain[-1]: math.prod(y_pred[key] for key in chain) for chain in self.joint_losses}
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         self._refuse_raw_columns(x, "fk.train(source, model=model)")

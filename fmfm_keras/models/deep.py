@@ -17,6 +17,8 @@ from fmfm_keras.models.head_parts import HeadParts, NamedPairs
 from fmfm_keras.models.parts import ModelParts
 from fmfm_keras.tensor import Tensor
 
+_ONE_SIZE = "a term that needs one size for all fields"
+
 
 def _deep(
     name: str,
@@ -136,34 +138,64 @@ def autoint(
         return [layers.FieldAttention(depth, heads, head_dim, name=head.named("attention"))(embeddings)]
 
     options = {"linear": None, "hidden_units": ()} | options
-    return _deep("autoint", encoder, embedding_dim, "attention", attention, **options)
+    return _deep("autoint", encoder, embedding_dim, _ONE_SIZE, attention, **options)
 
 
-def mmoe(
+def xdeep_fm(
+    encoder: FieldEncoder,
+    embedding_dim: int = defaults.EMBEDDING_DIM,
+    *,
+    cin_units: Sequence[int] = (16, 16),
+    **options: Any,
+) -> keras.Model:
+    """xDeepFM (Lian et al. 2018): a compressed interaction network, with `cin_units` vectors a layer, beside an MLP."""
+
+    def network(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        return [layers.CompressedInteraction(cin_units, name=head.named("compressed"))(embeddings)]
+
+    return _deep("xdeep_fm", encoder, embedding_dim, _ONE_SIZE, network, **options)
+
+
+def fibinet(encoder: FieldEncoder, embedding_dim: int = defaults.EMBEDDING_DIM, **options: Any) -> keras.Model:
+    """FiBiNET (Huang et al. 2019): an MLP on bilinear products of the embeddings, plain and weighted by field."""
+
+    def products(head: HeadParts, embeddings: Embeddings) -> Tensor:
+        return layers.SqueezedBilinear(name=head.named("bilinear"))(embeddings)
+
+    return _deep("fibinet", encoder, embedding_dim, _ONE_SIZE, mlp_input=products, **options)
+
+
+def final_mlp(
     encoder: FieldEncoder,
     embedding_dim: Dims | None = None,
     *,
-    experts: int = defaults.EXPERTS,
-    expert_units: int = defaults.EXPERT_UNITS,
-    interaction: str | None = "fmfm",
-    linear: str | None = "field",
-    hidden_units: Sequence[int] = defaults.TOWER_UNITS,
+    heads: int = 2,
+    hidden_units: Sequence[int] = defaults.HIDDEN_UNITS,
     hidden_dropout: float = defaults.HIDDEN_DROPOUT,
-    l2: float | None = None,
-    dropout: float | None = None,
+    **options: Any,
 ) -> keras.Model:
-    """MMoE (Ma et al. 2018): each label mixes shared experts by a gate of its own, and has an MLP on the mix.
+    """FinalMLP (Mao et al. 2023): two gated MLPs, whose outputs meet in a bilinear form of so many `heads`."""
 
-    Each label has a pair term beside it, since an MLP is slow to learn products of ids. The paper's model is
-    `interaction=None, linear=None`.
-    """
-    parts = ModelParts(encoder)
-    embeddings = parts.embeddings(parts.sizes(embedding_dim, interaction), l2, dropout)
-    mixtures = layers.MixtureOfExperts(len(parts.heads), experts, expert_units, name="experts")(embeddings)
+    def streams(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        return [layers.TwoStreamMLP(hidden_units, hidden_dropout, heads, name=head.named("streams"))(embeddings)]
 
-    def terms_of(head: HeadParts) -> list[Tensor]:
-        tower = layers.MLP(hidden_units, hidden_dropout, name=head.named("tower"))
-        terms = [*head.linear(linear, embeddings), tower([mixtures[head.number]])]
-        return [*terms, head.pairs(interaction, embeddings)] if interaction else terms
+    options.setdefault("linear", None)
+    return _deep("final_mlp", encoder, embedding_dim, None, streams, hidden_units=(), **options)
 
-    return parts.model("mmoe", terms_of)
+
+def mask_net(
+    encoder: FieldEncoder,
+    embedding_dim: int = defaults.EMBEDDING_DIM,
+    *,
+    depth: int = 2,
+    block_units: int = 128,
+    hidden_dropout: float = defaults.HIDDEN_DROPOUT,
+    **options: Any,
+) -> keras.Model:
+    """The serial MaskNet (Wang et al. 2021): `depth` blocks behind masks. `hidden_units` adds an MLP beside them."""
+
+    def blocks(head: HeadParts, embeddings: Embeddings) -> list[Tensor]:
+        return [layers.MaskNetwork(depth, block_units, hidden_dropout, name=head.named("masks"))(embeddings)]
+
+    options = {"linear": None, "hidden_units": (), "hidden_dropout": hidden_dropout} | options
+    return _deep("mask_net", encoder, embedding_dim, _ONE_SIZE, blocks, **options)

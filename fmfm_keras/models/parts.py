@@ -15,6 +15,26 @@ from fmfm_keras.models.sizes import field_sizes
 from fmfm_keras.tensor import Tensor
 
 
+def embedding_layer(
+    encoder: FieldEncoder, embedding_dim: Dims = defaults.EMBEDDING_DIM, **options: Any
+) -> layers.FieldEmbedding:
+    """For a model of your own: a `FieldEmbedding` with the penalty, the dropout and the start that the builders use.
+
+    They follow from the data that the encoder was fitted on. `options` go to the layer, and replace those.
+    """
+    l2, dropout = options.pop("l2", None), options.pop("dropout", None)
+    return table_layer(encoder, embedding_dim, l2, dropout, layers.FieldEmbedding, **options)
+
+
+def table_layer[Table: TableLayer](
+    encoder: FieldEncoder, dim: Dims, l2: float | None, dropout: float | None, kind: type[Table], **options: Any
+) -> Table:
+    options.setdefault("embeddings_initializer", keras.initializers.RandomNormal(stddev=defaults.EMBEDDING_SCALE))
+    recipe = encoder.recipe
+    l2, dropout = recipe.l2 if l2 is None else l2, recipe.dropout if dropout is None else dropout
+    return kind(encoder, dim, l2=l2, dropout=dropout, **options)
+
+
 class ModelParts:
     """One model in the making: its inputs and its embeddings, which all its labels share.
 
@@ -45,12 +65,7 @@ class ModelParts:
         kind: type[TableLayer] = layers.FieldEmbedding,
         **options: Any,
     ) -> Embeddings:
-        start = keras.initializers.RandomNormal(stddev=defaults.EMBEDDING_SCALE)
-        l2, dropout = self.recipe.l2 if l2 is None else l2, self.recipe.dropout if dropout is None else dropout
-        layer = kind(
-            self.encoder, dim, l2=l2, dropout=dropout, embeddings_initializer=start, name="embedding", **options
-        )
-        return layer(self.features)
+        return table_layer(self.encoder, dim, l2, dropout, kind, name="embedding", **options)(self.features)
 
     def model(self, name: str, terms_of: Callable[[HeadParts], Sequence[Tensor]]) -> keras.Model:
         """The model in which each label's logit is the sum of the terms that `terms_of` makes for it."""

@@ -12,6 +12,7 @@ from fmfm_keras.features.drift import DriftWatch
 from fmfm_keras.features.encoder_files import conventions_from
 from fmfm_keras.features.labels import Labels
 from fmfm_keras.runtime import tf
+from fmfm_keras.scoring.fixed import Fixed, raw_values
 from fmfm_keras.scoring.scored import BATCH_SIZE, Predictions
 from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.prefetch import prefetch
@@ -55,7 +56,7 @@ class ExportPredictor:
 
     def predicted(self, batches: Iterable[Batch], batch_size: int | None, warns: bool) -> Iterator[Predictions]:
         size, reference = batch_size or BATCH_SIZE, self.folder / DRIFT_FOLDER
-        watch = DriftWatch(FieldEncoder.load(reference)) if warns and reference.exists() else None
+        watch = DriftWatch(FieldEncoder.load(reference), self.schema.fields) if warns and reference.exists() else None
         for batch in prefetch(watch.passing(batches) if watch else iter(batches)):
             inputs = {own["input"]: raw_tensor(batch.table[column]) for column, own in self._inputs.items()}
             for start in range(0, len(batch), size):
@@ -65,6 +66,9 @@ class ExportPredictor:
                 }
         if watch:
             watch.warn()
+
+    def check_fixed(self, fixed: Fixed) -> None:
+        raw_values(self.schema, fixed)
 
 
 def _schema_from_inputs(

@@ -11,10 +11,12 @@ import pyarrow as pa
 from fmfm_keras import sources
 from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.features import Schema
+from fmfm_keras.scoring.fixed import Fixed
 from fmfm_keras.scoring.predictors import AnyModel, Predictor, all_predictions, predictor_of
 from fmfm_keras.scoring.scored import Predictions
 from fmfm_keras.scoring.writing import as_written, checked_target, write_tables
 from fmfm_keras.sources import Batch, Source
+from fmfm_keras.sources.constants import with_constants
 from fmfm_keras.sources.values.cells import Column
 
 
@@ -30,6 +32,7 @@ def predict(
     *,
     keep: Sequence[str] | None = None,
     to: str | os.PathLike[str] | None = None,
+    fixed: Fixed | None = None,
 ) -> np.ndarray | Predictions | pa.Table | Path:
     """The prediction for each row, in the source's order. It needs no label column.
 
@@ -39,6 +42,7 @@ def predict(
         batch_size: At most 2,048 by default, and less for a model with many numbers a row.
         keep: Columns of the source, such as ids, to put beside the predictions. They are text, as they were written.
         to: A `.parquet`, `.csv` or `.tsv` file to stream the result to. It appears only once it is whole.
+        fixed: Columns to hold at one value, as in `{"position": 1}`. The source need not have them.
 
     Returns:
         A numpy `(rows,)`. For a list of labels, a dict of those, with any joint probabilities. With `keep`, an Arrow
@@ -47,6 +51,9 @@ def predict(
     check_positive(batch_size=1 if batch_size is None else batch_size)
     target = None if to is None else checked_target(to, source)
     predictor = predictor_of(model)
+    if fixed:
+        predictor.check_fixed(fixed)
+        source = with_constants(source, fixed)
     schema, kept = predictor.schema, list(dict.fromkeys([keep] if isinstance(keep, str) else keep or ()))
     if clashes := [name for name in kept if name in schema.output_names]:
         raise ValueError(f'"{clashes[0]}" is the name of a column of predictions, so it cannot be kept. Leave it out.')

@@ -15,6 +15,7 @@ from fmfm_keras.features.labels import Labels
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.runtime import refuse_forked_process
 from fmfm_keras.scoring.exports import ExportPredictor, version_folder
+from fmfm_keras.scoring.fixed import Fixed, known_values
 from fmfm_keras.scoring.scored import Predictions, concatenated, predicted_batches
 from fmfm_keras.sources import Batch, Conventions
 from fmfm_keras.sources.prefetch import prefetch
@@ -32,6 +33,9 @@ class Predictor(Protocol):
     def predicted(self, batches: Iterable[Batch], batch_size: int | None, warns: bool) -> Iterator[Predictions]:
         """The predictions in the rows' order, in pieces of any size. It `warns` of values unlike those of training."""
 
+    def check_fixed(self, fixed: Fixed) -> None:
+        """Raise unless it can hold these columns at these values."""
+
 
 class ModelPredictor:
     def __init__(self, model: keras.Model) -> None:
@@ -41,6 +45,9 @@ class ModelPredictor:
     def predicted(self, batches: Iterable[Batch], batch_size: int | None, warns: bool) -> Iterator[Predictions]:
         tables = encoded_tables(self._encoder, batches, warns)
         return (predictions for _, predictions in predicted_batches(self._model, tables, batch_size))
+
+    def check_fixed(self, fixed: Fixed) -> None:
+        known_values(self._encoder, fixed)
 
 
 def encoded_tables(encoder: FieldEncoder, batches: Iterable[Batch], warns: bool = True) -> Iterator[pa.RecordBatch]:

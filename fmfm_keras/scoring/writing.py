@@ -1,5 +1,6 @@
 """Streams tables into one Parquet or CSV file."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.sources import Source
+from fmfm_keras.sources import Request, Source, not_empty, read
 from fmfm_keras.sources.reader import files_of
 from fmfm_keras.sources.values.cells import Column, matching
 from fmfm_keras.storing import check_writable, replacing
@@ -61,6 +62,18 @@ def _as_plain_text(cells: pa.Array) -> pa.Array:
 def _without_formulas(table: pa.RecordBatch) -> pa.RecordBatch:
     columns = [_as_plain_text(column) if column.type == pa.string() else column for column in table.columns]
     return pa.record_batch(columns, _as_plain_text(pa.array(table.column_names)).to_pylist())
+
+
+def write_source(source: Source, to: Path, origin: Source) -> Path:
+    """Its cells as text. No file of `origin` is overwritten."""
+    target, batches = checked_target(to, origin), not_empty(read(source, Request((), others=True)), source)
+    first = next(batches)
+    types = pa.schema(dict.fromkeys(first.table.column_names, pa.string()))
+    tables = (
+        pa.record_batch([as_written(Column.of(batch, name)) for name in types.names], schema=types)
+        for batch in itertools.chain([first], batches)
+    )
+    return write_tables(tables, types, target)
 
 
 def write_tables(tables: Iterable[pa.RecordBatch], types: pa.Schema, target: Path) -> Path:

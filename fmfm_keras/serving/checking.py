@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from fmfm_keras.core.walk import walk
-from fmfm_keras.features import FieldEncoder, encoder_of
+from fmfm_keras.features import FieldEncoder, Schema, encoder_of
 from fmfm_keras.runtime import tf
 from fmfm_keras.scoring.predictors import ModelPredictor, all_predictions
 from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, TEXT_TWINS, Signature, safe_names
 from fmfm_keras.sources import Batch
+from fmfm_keras.sources.row_sample import without_dictionaries
 
 _REQUESTS, _CANDIDATES = 8, 16
 _ALONE = 8
@@ -35,9 +36,13 @@ class SampleRequests:
     expected: np.ndarray
 
     @classmethod
-    def of(cls, model: keras.Model, context: Sequence[str]) -> SampleRequests:
+    def of(cls, model: keras.Model, context: Sequence[str], fixed: pa.RecordBatch) -> SampleRequests:
+        """`fixed` has one row of the columns that are held at one value."""
         encoder = encoder_of(model)
         rows = _sample_rows(encoder, context)
+        for name in fixed.column_names:
+            held = without_dictionaries(fixed)[name].take(np.zeros(len(rows), int))
+            rows = rows.set_column(rows.column_names.index(name), name, held)
         clean = [column.combine_chunks() for column in rows.columns]
         clean = [column.dictionary_encode() if column.type == pa.string() else column for column in clean]
         table, parts = pa.record_batch(clean, rows.column_names), []
@@ -56,6 +61,7 @@ class SampleRequests:
 def check_export(
     signatures: Mapping[str, Signature],
     model: keras.Model,
+    served: Schema,
     requests: SampleRequests,
     context: Sequence[str],
     quantize: str | None,
@@ -65,7 +71,7 @@ def check_export(
         most, mean = max(most, _IN_HALF_PRECISION[0]), max(mean, _IN_HALF_PRECISION[1])
     encoder = encoder_of(model)
     units = [1 if label.is_probability else 4 * encoder.deviation_of(label.name) for label in encoder.schema.targets]
-    for name, scores in _served_scores(signatures, encoder, requests.rows, context).items():
+    for name, scores in _served_scores(signatures, served, requests.rows, context).items():
         rounding = 2 * np.spacing(np.abs(requests.expected))  # of a number whose mean is far larger than its deviation
         gaps = (np.abs(scores - requests.expected) - rounding) / [*units, *[1] * len(encoder.schema.joints)]
         if not (gaps.max() <= most and gaps.mean() <= mean):  # true of NaN too
@@ -96,10 +102,9 @@ def _sample_rows(encoder: FieldEncoder, context: Sequence[str]) -> pa.Table:
 
 
 def _served_scores(
-    signatures: Mapping[str, Signature], encoder: FieldEncoder, rows: pa.Table, context: Sequence[str]
+    signatures: Mapping[str, Signature], schema: Schema, rows: pa.Table, context: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """For each signature, `(rows, outputs)` predictions."""
-    schema = encoder.schema
     names, outputs = safe_names(schema.input_columns), schema.output_names
     values = {name: rows[name].to_pylist() for name in schema.input_columns}
     columns = {name: tf.constant(values[name], dtype) for name, dtype in schema.input_types.items()}

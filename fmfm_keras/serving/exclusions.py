@@ -6,6 +6,7 @@ import numpy as np
 
 from fmfm_keras import sources
 from fmfm_keras.errors import DataError, UnmatchedKeysWarning, warn
+from fmfm_keras.events import Events
 from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.values.keys import keys_of_rows
 
@@ -17,6 +18,8 @@ class Exclusions:
     """Holds 12 bytes for each pair. Keys match as tokens do, and an empty one matches nothing."""
 
     def __init__(self, source: Source, on: tuple[str, str] | None, contexts: Batch, items: Batch) -> None:
+        if on is None and isinstance(source, Events):
+            on = source.user, source.item
         if on is None and (on := _key_columns(source, contexts, items)) is None:
             source, on = [], (contexts.table.column_names[0], items.table.column_names[0])
         self._context_column, item_column = on

@@ -9,13 +9,14 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from fmfm_keras.features import FieldEncoder, Schema, encoder_of
+from fmfm_keras.features import Schema, encoder_of
 from fmfm_keras.features.drift import drift_reference
 from fmfm_keras.models.caching import SIDES
 from fmfm_keras.models.loading import load_model
 from fmfm_keras.models.wiring import check_wiring
 from fmfm_keras.runtime import refuse_forked_process, require_tensorflow_backend, tf
 from fmfm_keras.scoring.exports import DRIFT_FOLDER, INPUTS_FILE, SCHEMA_FILE, ExportPredictor, version_folder
+from fmfm_keras.scoring.fixed import Fixed, known_values, without_fixed
 from fmfm_keras.serving.checking import SampleRequests, check_export
 from fmfm_keras.serving.gate import Gate
 from fmfm_keras.serving.learned_rows import refuse_learned_rows
@@ -24,7 +25,8 @@ from fmfm_keras.serving.signatures import CLASSIFY, REGRESS, safe_names, signatu
 from fmfm_keras.serving.tables import QUANTIZATIONS
 from fmfm_keras.serving.versions import check_base_folder, publish
 from fmfm_keras.serving.warmup import write_warmup
-from fmfm_keras.sources import Source
+from fmfm_keras.sources import Conventions, Source
+from fmfm_keras.sources.tensors import raw_tensor
 
 
 def export(
@@ -32,6 +34,7 @@ def export(
     path: str | os.PathLike[str],
     *,
     context: Sequence[str] = (),
+    fixed: Fixed | None = None,
     cache: bool | str = False,
     quantize: str | None = None,
     unless_worse_on: Source | None = None,
@@ -53,6 +56,7 @@ def export(
         path: The model's base folder, above the numbered ones, on a local or mounted disk.
         context: The columns that all candidates of a request share. Adds the signature `rank`, which takes them
             as `[1]` and the others as `[1, N]`, and returns `[1, N]`.
+        fixed: Columns to hold at one value, as in `{"position": 1}`. No signature takes them.
         cache: Store Mv for each feature, so that no matrix product is left. True or "memory" stores the side of
             each pair that takes less memory, "flops" the one with the shorter vector.
         quantize: "int8" or "float16", for the tables.
@@ -88,13 +92,16 @@ def export(
         raise ValueError(f"{path} is remote, where a version cannot appear atomically. Export locally, then copy it.")
     base = Path(path).expanduser()
     check_base_folder(base)
-    context = _context_columns(encoder.schema, [context] if isinstance(context, str) else context)
+    constants = known_values(encoder, fixed or {})
+    served = without_fixed(encoder.schema, fixed or {})
+    context = _context_columns(served, [context] if isinstance(context, str) else context)
     for weight in model.weights:
         if not np.isfinite(weight.numpy()).all():
             raise ValueError(f"{weight.path} holds NaN or infinity. Train again, with a lower learning_rate.")
-    requests = SampleRequests.of(model, context)
-    scoring = Scoring(model, context, side, quantize)  # it owns variables, which a signature holds only weakly
-    signatures = signatures_of(scoring, encoder.schema, context)
+    requests = SampleRequests.of(model, context, constants)
+    tensors = {name: raw_tensor(constants[name]) for name in constants.column_names}
+    scoring = Scoring(model, context, side, quantize, tensors)  # it owns variables, which a signature holds only weakly
+    signatures = signatures_of(scoring, served, context)
 
     # A bare module stores what the signatures read, once, and nothing of Keras or the optimizer.
     module = tf.Module()
@@ -115,25 +122,25 @@ def export(
         extra = folder / "assets.extra"
         extra.mkdir()
         write_warmup(signatures, extra / "tf_serving_warmup_requests")
-        _describe(folder, encoder, context)
+        _describe(folder, served, encoder.conventions, context)
         drift_reference(encoder).save(folder / DRIFT_FOLDER)
         staged = ExportPredictor(folder)
-        check_export(staged.saved_model.signatures, model, requests, context, quantize)
+        check_export(staged.saved_model.signatures, model, served, requests, context, quantize)
         if gate:
             gate.check(staged, version_folder(base))
 
     return publish(base, write)
 
 
-def _describe(folder: Path, encoder: FieldEncoder, context: Sequence[str]) -> None:
+def _describe(folder: Path, schema: Schema, conventions: Conventions, context: Sequence[str]) -> None:
     """For a client, the inputs. For `predict` and `evaluate`, how the columns of a source are read."""
-    schema, names = encoder.schema, safe_names(encoder.schema.input_columns)
+    names = safe_names(schema.input_columns)
     inputs = {
         column: {"input": names[column], "dtype": dtype, "context": column in context}
         | ({"size": shape[0]} if (shape := schema.input_shapes[column]) else {})
         for column, dtype in schema.input_types.items()
     }
-    reading = {"schema": schema.to_dict(), "conventions": dataclasses.asdict(encoder.conventions)}
+    reading = {"schema": schema.to_dict(), "conventions": dataclasses.asdict(conventions)}
     for name, content in {INPUTS_FILE: inputs, SCHEMA_FILE: reading}.items():
         (folder / name).write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
 

@@ -29,9 +29,19 @@ class Scoring:
     """Scores rows, and ranks candidates for the `context` columns. Each gives a tensor for each of the outputs.
 
     A row with a malformed value scores NaN. An error would fail every request that the server has batched with it.
+    `fixed` has one row of the columns that no request holds.
     """
 
-    def __init__(self, model: keras.Model, context: Sequence[str], cache: str | None, quantize: str | None) -> None:
+    def __init__(
+        self,
+        model: keras.Model,
+        context: Sequence[str],
+        cache: str | None,
+        quantize: str | None,
+        fixed: Raw | None = None,
+    ) -> None:
+        self._fixed = fixed or {}
+        context = [*context, *self._fixed] if context else context
         self._model, self.encoder, self._context = model, encoder_of(model), context
         self._quantized = quantized_tables(model, quantize)
         fields = self.encoder.schema.fields
@@ -62,8 +72,9 @@ class Scoring:
 
     def rows(self, raw: Raw) -> list[Tensor]:
         """`[batch]` columns to `[batch]` predictions."""
+        raw = self._with_fixed(raw, next(iter(raw)))
         if self._is_cached:
-            grids = self.rank({name: x if name in self._context else x[:, None] for name, x in raw.items()})
+            grids = self._rank({name: x if name in self._context else x[:, None] for name, x in raw.items()})
             return [grid[:, 0] for grid in grids]
         features, faults = self.encoder.coder.from_tensors(raw, self.encoder.schema.fields)
         with read_from_copies(self._quantized):
@@ -72,6 +83,13 @@ class Scoring:
 
     def rank(self, raw: Raw) -> list[Tensor]:
         """`[requests]` context columns and `[requests, N]` or `[1, N]` others to `[requests, N]` predictions."""
+        return self._rank(self._with_fixed(raw, self._context[0]))
+
+    def _with_fixed(self, raw: Raw, like: str) -> Raw:
+        """As many rows of each as that column has."""
+        return dict(raw) | {name: tf.repeat(x, tf.shape(raw[like])[:1], axis=0) for name, x in self._fixed.items()}
+
+    def _rank(self, raw: Raw) -> list[Tensor]:
         raw = {name: x[:, None] if name in self._context else x for name, x in raw.items()}
         encoded, faulty = zip(*(self._encoded(raw, fields) for fields in self._groups))
         groups = FieldGroups(encoded, self._of_each_pair(raw, encoded), self.encoder.layout)

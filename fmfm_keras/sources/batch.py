@@ -140,7 +140,10 @@ class Batch:
         return self.table.num_rows
 
     def filter(self, keep: np.ndarray) -> Batch:
-        rows, where = np.flatnonzero(keep), self.where
+        return self.take(np.flatnonzero(keep))
+
+    def take(self, rows: np.ndarray) -> Batch:
+        where = self.where
         return replace(self, table=self.table.take(rows), where=lambda row: where(int(rows[row])))
 
     def with_columns(self, added: Mapping[str, pa.Array]) -> Batch:

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +53,38 @@ class Combined:
         raise NotImplementedError
 
 
+class Computed:
+    """A source whose rows are worked out from all those of `origin`.
+
+    Attributes:
+        fields: What it knows of its columns, which inference takes as they are.
+    """
+
+    @property
+    def origin(self) -> Source:
+        raise NotImplementedError
+
+    @property
+    def fields(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def all_batches(self) -> Iterator[Batch]:
+        """With all its columns."""
+        raise NotImplementedError
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        for batch in self.all_batches():
+            found = request.match(batch.table.column_names, name_of(self))
+            yield replace(batch, table=table_of({name: batch.table[own] for name, own in found.items()}, len(batch)))
+
+    def to_arrow(self) -> pa.Table:
+        """All its rows, in memory."""
+        return pa.table(read_all(self, Request((), others=True)).table)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {name_of(self)}>"
+
+
 class Share(list[Source]):
     """One worker's parts of the source `name`.
 
@@ -100,6 +132,8 @@ def name_of(source: Source) -> str:
     """What an error calls the source."""
     if isinstance(source, Stored | Share):
         return source.name
+    if isinstance(source, Computed):
+        return name_of(source.origin)
     if isinstance(source, Combined):
         return name_of(source.rows) + ("" if source.others is None else f" joined with {name_of(source.others)}")
     if isinstance(source, list | tuple) and source:
@@ -133,8 +167,17 @@ def files_of(source: Source) -> Iterator[File]:
     for part in parts_of(source):
         if isinstance(part, Combined):
             yield from files_of([part.rows, part.others])
+        elif isinstance(part, Computed):
+            yield from files_of(part.origin)
         elif isinstance(part, File):
             yield part
+
+
+def known_fields(source: Source) -> list[Any]:
+    """Those of the `Computed` sources whose rows it has."""
+    parts = list(given_parts(source))
+    within = [field for part in parts if isinstance(part, Combined) for field in known_fields(part.rows)]
+    return within + [field for part in parts if isinstance(part, Computed) for field in part.fields]
 
 
 def given_parts(source: Source) -> Iterator[Source]:
@@ -200,7 +243,7 @@ def _read_part(part: Source, request: Request) -> Iterable[Batch]:
         return (_selected(batch, request) for batch in part)
     if isinstance(part, File):
         return read_file(part, request)
-    if isinstance(part, Combined):
+    if isinstance(part, Combined | Computed):
         return part.batches(request)
     if isinstance(part, tf.data.Dataset):
         return frames.read_dataset(part, request)

@@ -16,6 +16,7 @@ from fmfm_keras.features import FieldEncoder, Schema
 from fmfm_keras.features.drift import warn_of_drift
 from fmfm_keras.features.encoder import require_known_values
 from fmfm_keras.features.record import SeenRows
+from fmfm_keras.features.schema import with_known_fields
 from fmfm_keras.scoring.leaks import warn_of_leaks
 from fmfm_keras.sources import Conventions, Source, Stored
 from fmfm_keras.sources.batch import fold
@@ -144,7 +145,8 @@ def _parse_and_infer(
     source: Source, config: Config, conventions: Conventions, sharing: Sharing
 ) -> tuple[Source, Schema]:
     asked = config.columns
-    label, overrides, ignore, weight = asked.label, asked.overrides, asked.ignore, asked.weight
+    label, ignore, weight = asked.label, asked.ignore, asked.weight
+    overrides = with_known_fields(config.source, asked.overrides, ignore)
     assert label is not None
     request = replace(
         Schema.inference_request(label, overrides, ignore, weight), conventions=conventions, requires_matches=True

@@ -196,3 +196,22 @@ def test_a_script_with_the_commands_name_gets_the_whole_package(name, text, is_c
     monkeypatch.setattr(sys, "argv", [str(written(tmp_path / name, text))])
     monkeypatch.delitem(sys.modules, "keras")
     assert launch.is_starting_as_a_command() is is_command
+
+
+def test_events_become_files_that_train_and_a_position_is_held():
+    log = fk.synthetic_shop(1500).log.to_pandas().assign(position=np.arange(1500) % 2 + 1)
+    log.to_csv("log.csv", index=False)
+    made = result_of(
+        "events log.csv --user user --item item --time when --where click=1 --split-share 0.8 --history 5 "
+        "--negatives 2 --keep position --out rows"
+    )
+    past, _ = fk.Events("log.csv", user="user", item="item", time="when", where={"click": 1}).split(share=0.8)
+    expected = past.examples(5, 2, keep=["position"]).to_arrow().to_pandas().astype(str)
+    pd.testing.assert_frame_equal(pd.read_parquet(made["train"]), expected)
+    assert pd.read_parquet(made["test"])["when"].min() > expected["when"].max()
+    assert "History('history', of='item', max_length=5)" in made["fields"]
+
+    result_of("train rows/train.parquet --label label --ignore history --epochs 1 --out model.keras --quiet")
+    result_of("predict model.keras rows/test.parquet --fixed position=2 --out scores.parquet")
+    at_2 = fk.predict("model.keras", pd.read_parquet(made["test"]).assign(position=2))
+    np.testing.assert_array_equal(pd.read_parquet("scores.parquet")["probability"], at_2)

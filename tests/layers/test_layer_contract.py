@@ -119,6 +119,79 @@ def mixture(x, w):
     return [softmax(gate) @ experts for gate in (x @ w[2]).reshape(2, 3)]
 
 
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def standard(x):
+    return (x - x.mean()) / np.sqrt(x.var() + 1e-3)
+
+
+def din(x, w):
+    (target, items), (kernel, bias, leak, score, score_bias) = x, w
+    total = 0
+    for item in items:
+        hidden = np.concatenate([target, item, target * item]) @ np.concatenate(kernel) + bias
+        total += (np.where(hidden > 0, hidden, leak * hidden) @ score + score_bias) * item
+    return total
+
+
+def transformer(x, w):
+    (target, items), (positions, queries, outputs, kernel, bias, last) = x, w
+    first_ages = [0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256]
+    groups = [sum(first <= age for first in first_ages) - 1 for age in range(len(items) - 1, -1, -1)]
+    sequence = np.array([standard(row) for row in (*(items + positions[groups]), target)])
+    heads = [softmax(sequence @ own / np.sqrt(DIM)) @ sequence for own in (sequence[-1] @ queries).reshape(-1, DIM)]
+    attended = target + np.concatenate(heads) @ outputs
+    return attended + relu(standard(attended) @ kernel + bias) @ last
+
+
+def two_streams(x, w):
+    gates, bilinear, *streams, last = w
+    first, second = (
+        relu(2 / (1 + np.exp(-gates[s])) * np.concatenate(x) @ streams[2 * s] + streams[2 * s + 1]) for s in (0, 1)
+    )
+    heads = zip(first.reshape(2, -1), bilinear, second.reshape(2, -1))
+    return sum(left @ matrix @ right for left, matrix, right in heads) + np.concatenate([first, second]) @ last
+
+
+def compressed(x, w):
+    vectors, sums = np.array(x), []
+    for kernel in w[:-1]:
+        vectors = np.einsum("ijh,id,jd->hd", kernel, vectors, np.array(x))
+        sums.append(vectors.sum(axis=1))
+    return np.concatenate(sums) @ w[-1]
+
+
+def masks(x, w):
+    scales, shifts, *blocks, last = w
+    h = np.concatenate([standard(own) for own in x])
+    for scale, shift, (a, a_bias, b, b_bias, kernel) in zip(scales, shifts, itertools.batched(blocks, 5)):
+        mask = relu(np.concatenate(x) @ a + a_bias) @ b + b_bias
+        h = relu(standard((mask * h) @ kernel) * scale + shift)
+    return h @ last
+
+
+def squeezed(x, w):
+    kernel, a, a_bias, b, b_bias = w
+    weighted = relu(relu(np.mean(x, axis=1) @ a + a_bias) @ b + b_bias)[:, None] * x
+    return [
+        [x[g] @ kernel[g - 1][:, :DIM] * x[f], weighted[g] @ kernel[g - 1][:, DIM:] * weighted[f]]
+        for g in range(len(x))
+        for f in range(g)
+    ]
+
+
+def layered(x, w):
+    """Two tasks and two levels, with one expert in each stream."""
+    experts, gates = list(itertools.batched(w[:12], 2)), w[12:]
+    x = np.concatenate(x)
+    a, b, shared = (relu(x @ kernel + bias) for kernel, bias in experts[:3])
+    streams = [softmax(x @ gate) @ own for gate, own in zip(gates, ([a, shared], [b, shared], [a, b, shared]))]
+    a, b, shared = (relu(own @ kernel + bias) for own, (kernel, bias) in zip(streams, experts[3:]))
+    return [softmax(streams[0] @ gates[3]) @ [a, shared], softmax(streams[1] @ gates[4]) @ [b, shared]]
+
+
 @dataclass
 class Case:
     make: Callable  # from the number of fields
@@ -130,8 +203,9 @@ class Case:
         random = np.random.default_rng(fields)
         if self.takes == "ids":
             return random.integers(IDS, size=(batch, fields), dtype=np.int32)
-        if self.takes == "history":  # of as many items as there are fields
-            return [random.normal(0, 0.5, shape).astype(dtype) for shape in ((batch, DIM + 1), (batch, fields, DIM))]
+        if self.takes.endswith("history"):  # of as many items as there are fields
+            shapes = (batch, DIM + (self.takes == "history")), (batch, fields, DIM)
+            return [random.normal(0, 0.5, shape).astype(dtype) for shape in shapes]
         if self.takes in ("mixed", "terms"):
             dims = [1 + f % 4 * (self.takes == "mixed") for f in range(fields)]
             return [random.normal(0, 0.5, (batch, dim)).astype(dtype) for dim in dims]
@@ -171,6 +245,13 @@ CASES = {
     "AttentiveFFMInteraction": Case(lambda n: layers.AttentiveFFMInteraction(1), attentive, "slots"),
     "TargetAttention": Case(lambda n: layers.TargetAttention(), target_attention, "history"),
     "MixtureOfExperts": Case(lambda n: layers.MixtureOfExperts(2, 3, 4), mixture, "mixed"),
+    "DINAttention": Case(lambda n: layers.DINAttention(4), din, "like history"),
+    "HistoryTransformer": Case(lambda n: layers.HistoryTransformer(2, 4), transformer, "like history"),
+    "TwoStreamMLP": Case(lambda n: layers.TwoStreamMLP((6,)), two_streams, "mixed"),
+    "CompressedInteraction": Case(lambda n: layers.CompressedInteraction((3, 4, 2)), compressed),
+    "MaskNetwork": Case(lambda n: layers.MaskNetwork(2, 5), masks),
+    "SqueezedBilinear": Case(lambda n: layers.SqueezedBilinear(), squeezed),
+    "LayeredExperts": Case(lambda n: layers.LayeredExperts(2, 1, 4), layered, "mixed"),
     "PredictedNumber": Case(lambda n: layers.PredictedNumber(3, 2), lambda x, w: 3 + 2 * (sum(x) + w[0]), "terms"),
     "ClickProbability": Case(
         lambda n: layers.ClickProbability(), lambda x, w: 1 / (1 + np.exp(-sum(x) - w[0])), "terms"

@@ -131,6 +131,9 @@ class Field:
         """For a vector, how many numbers its raw value has. Their projection is added to its id's embedding."""
         return 0
 
+    attention = "cosine"
+    """The kind of attention, for a list that is `attended_by` a field."""
+
     @property
     def attended_by(self) -> str | None:
         """For a list that is pooled by attention, the field that attends to it."""

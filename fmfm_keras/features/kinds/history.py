@@ -16,12 +16,14 @@ from fmfm_keras.tensor import Tensor
 
 @dataclass(frozen=True, repr=False)
 class History(MultiValued):
-    """The items that came before the row's own, oldest first. The row's item attends to them with `TargetAttention`.
+    """The items that came before the row's own, oldest first. The row's item attends to them.
 
     Args:
         name: The column, written as a `MultiValued` one is.
         of: The `Categorical` field of the row's item. The two share one vocabulary and one table.
         max_length: Only so many of the latest items are kept.
+        attention: "cosine" for `TargetAttention`, "din" for `DINAttention`, or "transformer" for `HistoryTransformer`.
+            "mean" takes none, which is the fastest, and lets the model serve as `retrieval_vectors`.
         separator: Between the items of a string. Served models take the string form.
         padding: The token that fills histories up to one length, such as 0. It does not count towards `max_length`.
     """
@@ -29,14 +31,16 @@ class History(MultiValued):
     _: KW_ONLY
     of: str
     max_length: int = defaults.HISTORY_LENGTH
+    attention: str = "cosine"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_count("max_length")
+        self._check_choice("attention", "cosine", "din", "transformer", "mean")
         inherited = (self.share, self.weights, self.hash_buckets, self.max_size)
         if any(inherited) or self.pooling != "mean" or self.min_count != defaults.MIN_COUNT:
             raise ValueError(
-                f"{self!r}: a history takes of, max_length, separator and padding. "
+                f"{self!r}: a history takes of, max_length, attention, separator and padding. "
                 f'Set the vocabulary\'s options on "{self.of}".'
             )
 
@@ -45,8 +49,12 @@ class History(MultiValued):
         return self.of
 
     @property
-    def attended_by(self) -> str:
-        return self.of
+    def attended_by(self) -> str | None:
+        return None if self.attention == "mean" else self.of
+
+    def to_dict(self) -> dict[str, Any]:
+        """Without the default attention, which leaves the digests of earlier format versions as they are."""
+        return {name: value for name, value in super().to_dict().items() if (name, value) != ("attention", "cosine")}
 
     def _are_no_items(
         self, tokens: pa.Array, table: pa.RecordBatch, lookups: Lookups, fields: Mapping[str, Field]

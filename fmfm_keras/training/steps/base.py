@@ -23,7 +23,7 @@ class Stepper:
         self.model, self.encoder, self.batch_size = model, encoder_of(model), batch_size
         uses_keras_names = isinstance(model.output, dict) and set(model.output) != set(self.encoder.schema.labels)
         self._penalty_factor = 1.0
-        self.targets = Targets(self.encoder, kept_rate, uses_keras_names)
+        self.targets = Targets(self.encoder, kept_rate, uses_keras_names, bool(getattr(model, "joint_losses", ())))
 
     @property
     def variables(self) -> list[keras.Variable]:

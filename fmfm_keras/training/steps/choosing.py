@@ -80,6 +80,7 @@ def _compiled(model: keras.Model, settings: Settings, kept_rate: float) -> keras
         trainee = ClickModel.like(model, model.input, {keys[name]: output for name, output in outputs.items()})
         weights = {keys[label.name]: label.loss_weight for label in schema.targets} if len(outputs) > 1 else None
         by_key = {keys[name]: loss for name, loss in losses.items()}
+        trainee.joint_losses = tuple(tuple(keys[name] for name in chain) for chain in schema.entire_space_chains)
         trainee.compile(optimizer, by_key, loss_weights=weights, jit_compile=False)
     return trainee
 
