@@ -13,7 +13,7 @@ if len(sys.argv) > 1:
     path, user, item, time = sys.argv[1:]
     events = fk.Events(path, user=user, item=item, time=time)
 else:
-    events = fk.Events(fk.synthetic_shop(40_000).log, user="user", item="item", time="when", where={"click": 1})
+    events = fk.Events(fk.synthetic_shop(150_000).log, user="user", item="item", time="when", where={"click": 1})
 
 past, future = events.split(share=0.9)
 model = fk.train(past.examples(history=50, negatives=4), "label")

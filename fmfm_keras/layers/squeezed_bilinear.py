@@ -18,12 +18,13 @@ _REDUCTION = 3  # fields for each hidden unit, as in the paper
 class SqueezedBilinear(BaseLayer):
     """FiBiNET's features (Huang et al. 2019): (v_g W_g) ⊙ v_f for each pair, without and with a weight for each field.
 
-    The weights are those of a squeeze-and-excitation block, a = ReLU(ReLU(zA + a₀) B + b), for z each embedding's mean.
+    The weights are those of a squeeze-and-excitation block, a = 2σ(ReLU(zA + a₀) B + b), for z each embedding's mean.
+    The paper has a ReLU in place of the sigmoid, under which a field can drop out for good.
     The second set of features has a_f v_f in place of v_f, and matrices of its own. Pass the result to an `MLP`.
 
     Args:
         units: The width of that block. A third of the fields by default.
-        kernel_initializer: For the block. The W's start as the identity, and b as 1.
+        kernel_initializer: For the block. The W's start as the identity.
         kernel_regularizer: For each kernel.
         kernel_constraint: For each kernel.
 
@@ -47,11 +48,11 @@ class SqueezedBilinear(BaseLayer):
 
         self.kernel = self._add_kernel((fields - 1, dim, 2 * dim), identities)  # both W's of each field but the first
         self.squeeze = self._add_dense(self.units or max(fields // _REDUCTION, 1), fields, activation="relu")
-        self.excite = self._add_dense(fields, self.squeeze.units, activation="relu", bias_initializer="ones")
+        self.excite = self._add_dense(fields, self.squeeze.units, activation="sigmoid")
 
     def call(self, inputs: Embeddings) -> Tensor:
         x, dim = stacked(inputs, self.dims), self.dims[0]
-        weights = ops.expand_dims(self.excite(self.squeeze(ops.mean(x, axis=2))), 2)
+        weights = ops.expand_dims(2 * self.excite(self.squeeze(ops.mean(x, axis=2))), 2)
         both = ops.concatenate([x, weights * x], axis=2)
         scales = ops.concatenate([ops.ones_like(x), weights * ops.ones_like(x)], axis=2)
         owners, matrices = listed(inputs, self.dims)[1:], ops.unstack(ops.convert_to_tensor(self.kernel))

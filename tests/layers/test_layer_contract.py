@@ -174,7 +174,7 @@ def masks(x, w):
 
 def squeezed(x, w):
     kernel, a, a_bias, b, b_bias = w
-    weighted = relu(relu(np.mean(x, axis=1) @ a + a_bias) @ b + b_bias)[:, None] * x
+    weighted = 2 / (1 + np.exp(-relu(np.mean(x, axis=1) @ a + a_bias) @ b - b_bias))[:, None] * x
     return [
         [x[g] @ kernel[g - 1][:, :DIM] * x[f], weighted[g] @ kernel[g - 1][:, DIM:] * weighted[f]]
         for g in range(len(x))
@@ -250,8 +250,8 @@ CASES = {
     "TwoStreamMLP": Case(lambda n: layers.TwoStreamMLP((6,)), two_streams, "mixed"),
     "CompressedInteraction": Case(lambda n: layers.CompressedInteraction((3, 4, 2)), compressed),
     "MaskNetwork": Case(lambda n: layers.MaskNetwork(2, 5), masks),
-    "SqueezedBilinear": Case(lambda n: layers.SqueezedBilinear(), squeezed),
-    "LayeredExperts": Case(lambda n: layers.LayeredExperts(2, 1, 4), layered, "mixed"),
+    "SqueezedBilinear": Case(lambda n: layers.SqueezedBilinear(4), squeezed),
+    "LayeredExperts": Case(lambda n: layers.LayeredExperts(2, 1, 3), layered, "mixed"),
     "PredictedNumber": Case(lambda n: layers.PredictedNumber(3, 2), lambda x, w: 3 + 2 * (sum(x) + w[0]), "terms"),
     "ClickProbability": Case(
         lambda n: layers.ClickProbability(), lambda x, w: 1 / (1 + np.exp(-sum(x) - w[0])), "terms"
