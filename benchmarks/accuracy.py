@@ -49,7 +49,7 @@ def rows(folder: Path):
     for name, meaning, (train, valid, test) in data_sets(folder):
         results = []
         for seed in SEEDS:
-            model = fk.train(train, valid=valid, seed=seed, verbose=False, **meaning)
+            model = fk.train(train, valid=valid, embedding_dim=16, seed=seed, verbose=False, **meaning)
             small = fk.shrink(model, train, valid=valid, seed=seed, verbose=False)
             aucs = [
                 fk.evaluate(model, test)["auc"],

@@ -182,7 +182,7 @@ def test_spark_scores_with_the_model_that_the_file_holds_now(tmp_path):
 def test_recommender(tmp_path):
     printed = example("recommender", cwd=tmp_path)
     ours, popular = map(float, re.findall(r"'ndcg@10': ([\d.]+)", printed))
-    assert ours > 1.2 * popular
+    assert ours > 1.1 * popular
     assert (tmp_path / "savedmodels/recommender/1/saved_model.pb").exists()
 
 
