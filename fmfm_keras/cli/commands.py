@@ -204,6 +204,7 @@ def export(config: Config, model: str, folder: str, unless_worse_on: Sequence[st
 @click.option("--split-at", metavar="MOMENT", help="Events from this moment on go to test.parquet.")
 @click.option("--split-share", type=float, help="Or the share of the events to train on.")
 @click.option("--history", type=int, help="Add so many of the user's earlier items.")
+@click.option("--separator", help="Between the items of a history. | by default.")
 @click.option("--history-where", type=KeyAndValue(literal), multiple=True, help="Only these enter a history: liked=1.")
 @click.option("--negatives", type=int, help="Add so many rows with label 0 for each event.")
 @click.option("--sampling", type=click.Choice(["uniform", "popularity"]), help="How the negatives are drawn.")
@@ -217,12 +218,16 @@ def events(config: Config, source: Sequence[str], out: str, **given: Any) -> Res
     def taken(*names: str) -> dict[str, Any]:
         return {name: given.pop(name) for name in names if name in given}
 
-    past = fk.Events(config.source(source, joined=False), **taken("user", "item", "time", "time_format", "where"))
+    past = fk.Events(
+        config.source(source, joined=False), **taken("user", "item", "time", "time_format", "where", "separator")
+    )
     split = {name.removeprefix("split_"): value for name, value in taken("split_at", "split_share").items()}
     past, future = past.split(**split) if split else (past, None)
     drawing = taken("negatives", "sampling", "seed")
     tables = {"train": past.examples(**given, **drawing), "contexts": past.contexts(**given), "items": past.items()}
     tables |= {"test": future.examples(**given, **drawing)} if future else {}
+    if not future and Path(out, "test.parquet").exists():
+        raise ValueError(f"{out} holds the test.parquet of a split, whose events would now be trained on. Delete it.")
     Path(out).mkdir(parents=True, exist_ok=True)
     written = {name: write_source(table, Path(out, f"{name}.parquet"), past) for name, table in tables.items()}
     return written | {"fields": [repr(field) for field in past.examples(**given).fields]}

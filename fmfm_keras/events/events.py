@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fmfm_keras.data.pipeline import check_positive
 from fmfm_keras.errors import DataError
-from fmfm_keras.events.log import Condition, EventLog
+from fmfm_keras.events.log import EventLog
 from fmfm_keras.events.measures import measure
 from fmfm_keras.events.negatives import SAMPLINGS
 from fmfm_keras.events.rows import HISTORY, LABEL, Contexts, EventRows, RowsWithNegatives
 from fmfm_keras.features import Field
-from fmfm_keras.features.timestamps import times_of
+from fmfm_keras.features.timestamps import seconds_in, times_of
 from fmfm_keras.limits import MAX_LIST_LENGTH
 from fmfm_keras.sources import Batch, Request, Source, name_of
+from fmfm_keras.sources.conditions import Condition
 from fmfm_keras.sources.reader import Computed
 from fmfm_keras.sources.values.cells import Column
 
@@ -40,6 +42,7 @@ class Events(Computed):
         time: A column of timestamps or numbers.
         time_format: As in `Timestamp`, if those are not ISO 8601.
         where: Only these rows are events, as in `{"rating": [4, 5]}`.
+        separator: Between the items of a history. No item may hold it.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class Events(Computed):
         time: str,
         time_format: str | None = None,
         where: Condition | None = None,
+        separator: str = "|",
     ) -> None:
         if not all(isinstance(name, str) for name in (user, item, time)) or len({user, item, time}) < 3:
             raise ValueError(
@@ -58,7 +62,7 @@ class Events(Computed):
                 "If the log has no time but is in order, add a column of its rows' numbers."
             )
         self._log = EventLog(source, user, item, time, time_format, where or {})
-        self._start, self._end = -np.inf, np.inf
+        self._start, self._end, self._separator = -np.inf, np.inf, separator
         self.user, self.item, self.time = user, item, time
 
     @property
@@ -90,6 +94,8 @@ class Events(Computed):
         sample = self._log.catalogue.sampled_events.moments
         sample = sample[(self._start <= sample) & (sample < self._end)]
         moment = self._moment_of(at) if share is None else sample[int(share * len(sample))]
+        if share and moment == sample[0] < sample[-1]:  # the first moment has more than that share
+            moment = sample[sample > moment][0]
         if not sample[0] < moment <= sample[-1]:
             raise DataError(
                 f'The split leaves no event on one side: as numbers, "{self.time}" runs from {sample[0]:.15g} to '
@@ -101,8 +107,9 @@ class Events(Computed):
 
     def _moment_of(self, at: object) -> float:
         column = Column.of(Batch(pa.record_batch({self.time: [str(at)]}), lambda row: "at="), self.time)
+        form = self._log.time_format
         try:
-            return float(times_of(column, self._log.time_format)[0])
+            return float(seconds_in(column, form)[0] if form else times_of(column, None)[0])
         except DataError:
             return float(times_of(column, None)[0])
 
@@ -128,27 +135,28 @@ class Events(Computed):
                 values. So name only those that describe the user or the moment.
             seed: Of the negatives.
         """
-        if sampling not in SAMPLINGS or not (isinstance(negatives, int) and negatives >= 0):
+        if sampling not in SAMPLINGS or not (isinstance(negatives, int | np.integer) and negatives >= 0):
             raise ValueError(
                 f'negatives takes a whole number, and sampling "uniform" or "popularity"; got {negatives!r} and '
                 f"{sampling!r}."
             )
         columns = self._columns([self.item, *(self._log.columns if keep is None and not negatives else _listed(keep))])
-        self._check_added(columns, history, history_where, [LABEL] if negatives else [])
-        rows = (self._log, self._start, self._end, columns, history, history_where or {})
+        self._check_added(columns, history, [LABEL] if negatives else [])
+        rows = (self._log, self._start, self._end, columns, int(history), self._spelled(history_where), self._separator)
         return RowsWithNegatives(*rows, negatives, sampling, seed) if negatives else EventRows(*rows)
 
     def contexts(
         self, history: int = 0, *, history_where: Condition | None = None, keep: Sequence[str] = ()
     ) -> EventRows:
-        """A source with a row for each user, as at the end of these events, for `recommend`.
+        """A source with a row for each user of these events, as at their end, for `recommend`.
 
         It has the user, the time of the very last event, the history, and the user's latest values of the columns
         in `keep`. Pass the arguments that the `examples` had.
         """
         columns = self._columns(_listed(keep))
-        self._check_added(columns, history, history_where, [])
-        return Contexts(self._log, self._start, self._end, columns, history, history_where or {})
+        self._check_added(columns, history, [])
+        where = self._spelled(history_where)
+        return Contexts(self._log, self._start, self._end, columns, int(history), where, self._separator)
 
     def items(self) -> pa.Table:
         """The items that have had an event by the end of these, as candidates for `recommend`."""
@@ -180,11 +188,19 @@ class Events(Computed):
     def _found(self, names: Sequence[str]) -> list[str]:
         return list(Request(tuple(dict.fromkeys(names))).match(self._log.columns, name_of(self)).values())
 
-    def _check_added(self, columns: Sequence[str], history: int, where: Condition | None, more: list[str]) -> None:
-        if not (isinstance(history, int) and 0 <= history <= MAX_LIST_LENGTH):
+    def _spelled(self, condition: Condition | None) -> Condition:
+        """With the log's own names for its columns."""
+        return {self._found([name])[0]: wanted for name, wanted in (condition or {}).items()}
+
+    def _check_added(self, columns: Sequence[str], history: int, more: list[str]) -> None:
+        if not (isinstance(history, int | np.integer) and 0 <= history <= MAX_LIST_LENGTH):
             raise ValueError(f"history takes a number of items from 0 to {MAX_LIST_LENGTH:,}, got {history!r}.")
-        if where and not set(where) <= set(self._log.columns):
-            raise DataError(f"history_where names {list(where)}, and the log's columns are {self._log.columns}.")
+        tokens = self._log.catalogue.tokens
+        if history and len(clashes := tokens.filter(pc.match_substring(tokens, self._separator))):
+            raise DataError(
+                f"The item {clashes[0].as_py()!r} holds {self._separator!r}, which stands between the items of a "
+                'history. Choose another, as in fk.Events(..., separator=";").'
+            )
         for name in [HISTORY] * bool(history) + more:
             if name in columns:
                 raise DataError(

@@ -1,7 +1,7 @@
 """`EventLog`: all events, read once, and given back a few users at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,19 +11,19 @@ import pyarrow.compute as pc
 from fmfm_keras import sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.events.catalogue import Catalogue, CatalogueBuilder
-from fmfm_keras.features.timestamps import times_of
+from fmfm_keras.features.timestamps import holds_numbers, seconds_in, times_of
 from fmfm_keras.sources import Batch, Request, Source
+from fmfm_keras.sources.batch import fold
+from fmfm_keras.sources.conditions import Condition, meets
 from fmfm_keras.sources.reader import no_rows_in, read_all
 from fmfm_keras.sources.spool import Spool
+from fmfm_keras.sources.values import cells
 from fmfm_keras.sources.values.cells import Column
 from fmfm_keras.sources.values.keys import keys_of, tokens_in
 
 PART_EVENTS = 500_000  # about so many are in memory at once, and all those of one user
 
 _USER_KEY, _MOMENT, _BATCH, _ROW = _ADDED = ("(user's key)", "(moment)", "(batch)", "(row)")
-
-type Condition = Mapping[str, object]
-"""For some columns, the value or the list of values that they must hold."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,10 @@ class EventLog:
     ) -> None:
         self.source, self.user, self.item, self.time, self.time_format = source, user, item, time, time_format
         self._spool, self._shells, catalogue = Spool(), list[Batch](), CatalogueBuilder()
-        self.columns: list[str] = []
+        self._types: dict[str, set[pa.DataType]] = {}  # of each column, under its first spelling
+        self.is_in_numbers: bool | None = None  # or else in timestamps
         for whole in sources.read(source, Request(tuple(dict.fromkeys((user, item, time, *where))), others=True)):
-            self.columns += [name for name in whole.table.column_names if name not in self.columns]
+            whole = self._spelled_as_before(whole)
             rows = np.flatnonzero(meets(whole, where))
             if len(rows):
                 self._add(whole, rows, catalogue)
@@ -61,13 +62,32 @@ class EventLog:
             raise no_rows_in(source) if not self.columns else _none_meets(source, where)
         self.catalogue: Catalogue = catalogue.finished()
 
+    @property
+    def columns(self) -> list[str]:
+        return list(self._types)
+
+    def _spelled_as_before(self, batch: Batch) -> Batch:
+        known = {fold(name): name for name in self._types}
+        names = [name if name in self._types else known.get(fold(name), name) for name in batch.table.column_names]
+        for name, column in zip(names, batch.table.columns):
+            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+            self._types.setdefault(name, set()).update({kind} - {pa.null()})
+        return replace(batch, table=batch.table.rename_columns(names))
+
+    def _moments_in(self, times: Column) -> np.ndarray:
+        are_numbers = self.time_format is None and holds_numbers(cells.as_text(times))
+        moments = times_of(times, None) if are_numbers else seconds_in(times, self.time_format)
+        if np.isnan(moments).any():
+            raise times.error(int(np.argmax(np.isnan(moments))), "an event needs a time. Fill it in, or drop the row.")
+        if self.is_in_numbers not in (None, are_numbers):
+            raise times.error(0, "some times are numbers and others are timestamps. Write them all alike.")
+        self.is_in_numbers = are_numbers
+        return moments
+
     def _add(self, whole: Batch, rows: np.ndarray, catalogue: CatalogueBuilder) -> None:
         batch = whole.take(rows)
         users, items = (_filled_tokens(Column.of(batch, name)) for name in (self.user, self.item))
-        times = Column.of(batch, self.time)
-        moments = times_of(times, self.time_format)
-        if np.isnan(moments).any():
-            raise times.error(int(np.argmax(np.isnan(moments))), "an event needs a time. Fill it in, or drop the row.")
+        moments = self._moments_in(Column.of(batch, self.time))
         catalogue.add(items, moments)
         keys, numbers = keys_of(users), np.full(len(batch), len(self._shells), np.int32)
         added = {self.user: users, self.item: items} | dict(
@@ -89,7 +109,14 @@ class EventLog:
                     piece = table.select([name for name in table.column_names if name in wanted])
                     pieces.append(replace(shell, table=pa.concat_batches([piece[own[part] : own[part + 1]]])))
             if pieces:
-                yield self._in_order(read_all(iter(pieces), Request((), others=True)), columns)
+                yield self._in_order(read_all(map(self._like_the_rest, pieces), Request((), others=True)), columns)
+
+    def _like_the_rest(self, piece: Batch) -> Batch:
+        """Files may differ. A column of several types becomes text, and only a decimal comma needs its mark."""
+        mixed = [name for name in piece.table.column_names if len(self._types.get(name, ())) > 1]
+        piece = piece.with_columns({name: cells.as_text(Column.of(piece, name)) for name in mixed})
+        has_only_events = set(piece.table.column_names) <= {self.user, self.item, self.time, *_ADDED}
+        return replace(piece, decimal=None) if has_only_events or piece.decimal == "." else piece
 
     def _in_order(self, batch: Batch, columns: Sequence[str]) -> Part:
         absent = {name: pa.nulls(len(batch)) for name in columns if name not in batch.table.column_names}
@@ -104,17 +131,6 @@ class EventLog:
 
         users = np.cumsum(np.diff(keys, prepend=keys[0]) != 0)
         return Part(replace(batch, table=table.drop_columns(list(_ADDED)), where=where), users, items, moments)
-
-
-def meets(batch: Batch, condition: Condition) -> np.ndarray:
-    """For each row. Values match as tokens do, so 4 matches "4" and "4.0"."""
-    is_met = np.ones(len(batch), bool)
-    for name, wanted in condition.items():
-        values = wanted if isinstance(wanted, list | tuple | set | range) else [wanted]
-        written = Batch(pa.record_batch({name: pa.array(list(map(str, values)), pa.string())}), str)
-        cells, allowed = (tokens_in(Column.of(side, name)) for side in (batch, written))
-        is_met &= np.asarray(pc.is_in(cells.dictionary, allowed.dictionary_decode()), bool)[cells.indices]
-    return is_met
 
 
 def _filled_tokens(column: Column) -> pa.DictionaryArray:

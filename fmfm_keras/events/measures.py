@@ -73,8 +73,8 @@ def _read_top(log: EventLog, top: Source) -> tuple[pa.Array, np.ndarray, np.ndar
     batch = read_all(top, Request((log.user, log.item, "rank")))
     users, items = (tokens_in(Column.of(batch, name)).dictionary_decode() for name in (log.user, log.item))
     ranks = numbers(Column.of(batch, "rank"))
-    if (is_wrong := ~((ranks >= 1) & (ranks == np.rint(ranks)))).any():
-        raise Column.of(batch, "rank").error(int(np.argmax(is_wrong)), "a rank is a whole number, from 1 on.")
+    if (is_wrong := ~((ranks >= 1) & (ranks <= len(ranks)) & (ranks == np.rint(ranks)))).any():
+        raise Column.of(batch, "rank").error(int(np.argmax(is_wrong)), "a rank is a place in a user's list, from 1 on.")
     table = pa.table({"user": users, "item": items, "rank": ranks})
     for name in ("item", "rank"):
         if len(table.group_by(["user", name]).aggregate([])) < len(table):

@@ -5,20 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fmfm_keras.errors import DataError
-from fmfm_keras.events.log import Condition, EventLog, Part, meets
+from fmfm_keras.events.log import EventLog, Part
 from fmfm_keras.events.negatives import NegativeSampler
 from fmfm_keras.events.timelines import Timelines
-from fmfm_keras.features import Categorical, Field, History
+from fmfm_keras.features import Categorical, Field, History, Numeric, Timestamp
 from fmfm_keras.sources import Batch
 from fmfm_keras.sources.batch import BATCH_ROWS
-from fmfm_keras.sources.reader import Computed
+from fmfm_keras.sources.conditions import Condition, meets
+from fmfm_keras.sources.reader import Computed, name_of
 
 HISTORY, LABEL = "history", "label"
 
-_SEPARATORS = ("|", ";", "\x1f")
 _BATCH_ITEMS = 2_000_000  # in all histories of a batch
 
 
@@ -32,6 +31,7 @@ class EventRows(Computed):
     columns: tuple[str, ...]
     history: int
     history_where: Condition
+    separator: str
 
     @property
     def origin(self) -> object:
@@ -39,16 +39,14 @@ class EventRows(Computed):
 
     @property
     def fields(self) -> list[Field]:
-        ids: list[Field] = [Categorical(name) for name in (self.log.user, self.log.item) if name in self.columns]
+        known: list[Field] = [Categorical(name) for name in (self.log.user, self.log.item) if name in self.columns]
+        if self.log.time in self.columns and self.log.is_in_numbers:  # repeated by negatives, it would look like an id
+            known.append(Numeric(self.log.time))
+        elif self.log.time in self.columns and self.log.time_format:
+            known.append(Timestamp(self.log.time, format=self.log.time_format))
         if not self.history or self.log.item not in self.columns:
-            return ids
-        return [*ids, History(HISTORY, of=self.log.item, max_length=self.history, separator=self.separator)]
-
-    @property
-    def separator(self) -> str:
-        """The first that no item holds."""
-        tokens = self.log.catalogue.tokens
-        return next((own for own in _SEPARATORS if not pc.any(pc.match_substring(tokens, own)).as_py()), "\x1e")
+            return known
+        return [*known, History(HISTORY, of=self.log.item, max_length=self.history, separator=self.separator)]
 
     def all_batches(self) -> Iterator[Batch]:
         for part, events in self._parts():
@@ -56,8 +54,12 @@ class EventRows(Computed):
 
     def _parts(self) -> Iterator[tuple[Part, np.ndarray]]:
         """Each with its rows that lie in the period."""
+        is_met = False
         for part in self.log.parts([*self.columns, *self.history_where]):
+            is_met = is_met or bool(meets(part.batch, self.history_where).any())
             yield part, np.flatnonzero((self.start <= part.moments) & (part.moments < self.end))
+        if not is_met:
+            raise DataError(f"No event of {name_of(self)} meets history_where={dict(self.history_where)!r}.")
 
     def _batches_of(self, part: Part, events: np.ndarray, moments: np.ndarray, rows: int) -> Iterator[Batch]:
         """Those rows of the part, each with the history from before its one of the `moments`."""

@@ -12,9 +12,22 @@ from fmfm_keras.sources.values.timestamps import ISO, timestamps
 def times_of(column: Column, form: str | None) -> np.ndarray:
     """As numbers, with NaN for missing. `form` is the format of timestamps that are not ISO 8601."""
     text = cells.as_text(column)
-    values = pc.if_else(numbers.is_missing(text.dictionary), None, text.dictionary)
-    if matching(values.drop_null(), r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$").all():  # float32 is too coarse for epochs
-        return pc.utf8_ltrim(values, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)[text.indices]
+    sorts_as_a_number = form is None or not form.startswith("%") or form.startswith(("%Y%m%d", "%y%m%d"))
+    if sorts_as_a_number and holds_numbers(text):  # float32 is too coarse for epochs
+        return pc.utf8_ltrim(_filled(text), "+").cast(pa.float64()).to_numpy(zero_copy_only=False)[text.indices]
+    return seconds_in(column, form)
+
+
+def holds_numbers(text: pa.DictionaryArray) -> bool:
+    return bool(matching(_filled(text).drop_null(), r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$").all())
+
+
+def _filled(text: pa.DictionaryArray) -> pa.Array:
+    return pc.if_else(numbers.is_missing(text.dictionary), None, text.dictionary)
+
+
+def seconds_in(column: Column, form: str | None) -> np.ndarray:
+    """Of a column of timestamps, since 1970."""
     text = timestamps(column, form)
     return _seconds_of(text.dictionary)[text.indices]
 

@@ -26,6 +26,7 @@ from fmfm_keras.serving.tables import QUANTIZATIONS
 from fmfm_keras.serving.versions import check_base_folder, publish
 from fmfm_keras.serving.warmup import write_warmup
 from fmfm_keras.sources import Conventions, Source
+from fmfm_keras.sources.conditions import rows_that_meet
 from fmfm_keras.sources.tensors import raw_tensor
 
 
@@ -56,7 +57,8 @@ def export(
         path: The model's base folder, above the numbered ones, on a local or mounted disk.
         context: The columns that all candidates of a request share. Adds the signature `rank`, which takes them
             as `[1]` and the others as `[1, N]`, and returns `[1, N]`.
-        fixed: Columns to hold at one value, as in `{"position": 1}`. No signature takes them.
+        fixed: Columns to hold at one value, as in `{"position": 1}`. No signature takes them, and the gate
+            measures only the rows that have those values.
         cache: Store Mv for each feature, so that no matrix product is left. True or "memory" stores the side of
             each pair that takes less memory, "flops" the one with the shorter vector.
         quantize: "int8" or "float16", for the tables.
@@ -79,7 +81,7 @@ def export(
     model = load_model(model)
     gate = None
     if unless_worse_on is not None:
-        gate = Gate(unless_worse_on, group, by, sampled_rate, allow_new_inputs)
+        gate = Gate(rows_that_meet(unless_worse_on, fixed or {}), group, by, sampled_rate, allow_new_inputs)
         refuse_learned_rows(model, unless_worse_on)
     check_wiring(model)
     encoder = encoder_of(model)

@@ -131,6 +131,8 @@ def test_property_the_measures_match_loops(seed, in_small_parts):
         (["2026-02-28T23:30:00Z", "2026-03-01T00:30:00+02:00", "2026-03-01T00:00:00Z"], {}),
         (pd.to_datetime(["2026-02-01", "2026-02-02", "2026-03-05"]), {}),
         (["01/02/2026", "28/02/2026", "01/03/2026"], {"time_format": "%d/%m/%Y"}),
+        (["31012026", "28022026", "01032026"], {"time_format": "%d%m%Y"}),
+        ([20260131, 20260228, 20260301], {"time_format": "%Y%m%d"}),
         ([1_772_323_198, 1_772_323_199, 1_772_323_200], {}),
     ],
 )
@@ -144,7 +146,7 @@ def test_a_split_at_a_date_takes_any_kind_of_time(times, options):
 def test_where_and_keep_choose_rows_and_columns_and_an_item_may_hold_the_separator():
     log = {"user": [1] * 4, "item": ["a|b", "c", "d", "e"], "when": [1, 2, 3, 4], "stars": ["5.0", "4", "1", "5"]}
     log = pd.DataFrame(log | {"device": list("wxyz")})
-    events = fk.Events([log, log[:1].assign(user=2, item="f")], **COLUMNS, where={"stars": [4, 5]})
+    events = fk.Events([log, log[:1].assign(user=2, item="f")], **COLUMNS, where={"stars": [4, 5]}, separator=";")
     examples = events.examples(history=9, negatives=1, keep=["device"])
     assert examples.to_arrow().to_pandas().query("when == 4").to_numpy().tolist() == [
         ["1", "e", 4, "z", "a|b;c", 1],
@@ -167,7 +169,10 @@ LOG = {"user": [1, 1, 2], "item": ["a", "b", "a"], "when": [1, 2, 3]}
         (lambda: fk.Events(LOG, **COLUMNS).split(at=9), "no event on one side.* from 1 to 3"),
         (lambda: fk.Events(LOG, **COLUMNS).split(), "Pass either"),
         (lambda: fk.Events(LOG, **COLUMNS).examples(keep=["stars"]), 'no column "stars"'),
-        (lambda: fk.Events(LOG, **COLUMNS).examples(2, history_where={"stars": 1}), "history_where names"),
+        (lambda: fk.Events(LOG, **COLUMNS).examples(2, history_where={"stars": 1}), 'no column "stars"'),
+        (lambda: fk.Events(LOG, **COLUMNS).examples(2, history_where={"user": 9}).to_arrow(), "meets history_where"),
+        (lambda: fk.Events(LOG | {"item": ["a", "b|c", "d"]}, **COLUMNS).examples(2), "separator="),
+        (lambda: fk.Events([LOG, LOG | {"when": ["2026-01-01"] * 3}], **COLUMNS), "some times are numbers"),
         (lambda: fk.Events(LOG | {"history": [1, 2, 3]}, **COLUMNS).examples(2), 'a column "history" of its own'),
         (lambda: fk.Events(LOG | {"user": [1] * 3}, **COLUMNS).examples(0, 2).to_arrow(), "had taken every item"),
         (lambda: fk.Events(LOG, **COLUMNS).evaluate(LOG), "no past"),
@@ -193,9 +198,25 @@ def test_train_knows_the_ids_and_the_history_also_through_a_join_and_recommend_e
     model = fk.train(rows, "label", ignore=["when"], epochs=1, verbose=False)
     expected = [fk.Categorical("user"), fk.Categorical("item"), fk.History("history", of="item", max_length=5)]
     assert list(fk.encoder_of(model).schema.fields) == [*expected, fk.Categorical("shelf")]
+    assert fk.Numeric("when") in fk.Schema.infer(rows, "label").fields
     assert fk.Schema.infer(rows, "label", ignore=["when", "history"]).field_names == ("user", "item", "shelf")
     candidates = fk.join(past.items(), items, on="item")
     top = fk.recommend(model, past.contexts(history=5), candidates, k=200, exclude=past).to_pandas()
     taken = past.to_arrow().to_pandas()
     everything = set(itertools.product(taken["user"], taken["item"]))
     assert set(zip(top["user"], top["item"])) == everything - set(zip(taken["user"], taken["item"]))
+
+
+def test_files_of_other_formats_and_spellings_are_one_log(tmp_path):
+    log = random_log(1)
+    log[:20].to_csv(tmp_path / "a.csv", index=False)
+    log[20:30].rename(columns=str.title).to_parquet(tmp_path / "b.parquet")
+    log[30:].to_json(tmp_path / "c.jsonl", orient="records", lines=True)
+    sources = (sorted(tmp_path.iterdir()), log)
+    rows = [fk.Events(own, **COLUMNS).examples(3, history_where={"Liked": 1}).to_arrow() for own in sources]
+    pd.testing.assert_frame_equal(*(own.to_pandas().astype(str) for own in rows))
+
+
+def test_a_share_within_the_first_moment_splits_after_it():
+    _, future = fk.Events({"user": range(10), "item": range(10), "when": [1] * 9 + [2]}, **COLUMNS).split(share=0.5)
+    assert future.to_arrow()["user"].to_pylist() == ["9"]

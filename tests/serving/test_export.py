@@ -86,7 +86,9 @@ def exported(encoder, tmp_path_factory):
         key = repr((name, options))
         if key not in made:
             folder = tmp_path_factory.mktemp(name)
-            model = randomized(fk.models.BUILDERS[name](encoder, **options), 0.2 if name in ("autoint", "mask_net") else 0.1)
+            model = randomized(
+                fk.models.BUILDERS[name](encoder, **options), 0.2 if name in ("autoint", "mask_net") else 0.1
+            )
             model.save(folder / "model.keras")
             made[key] = model, fk.export(folder / "model.keras", folder / "served", context=CONTEXT)
         return made[key]

@@ -110,13 +110,16 @@ def test_a_wrong_column_or_value_is_refused(fixed, message, tmp_path):
             call()
 
 
-def test_a_fixed_position_ranks_items_by_their_worth_where_the_log_showed_the_worse_one_first():
+def test_a_fixed_position_finds_the_better_item_that_was_shown_second_and_passes_the_gate(tmp_path):
     random = np.random.default_rng(0)
-    is_better = random.random(20_000) < 0.5
-    is_first = random.random(20_000) < np.where(is_better, 0.1, 0.9)
-    clicks = random.random(20_000) < np.where(is_better, 0.6, 0.4) * np.where(is_first, 1, 0.2)
+    is_better = random.random(40_000) < 0.5
+    is_first = random.random(40_000) < np.where(is_better, 0.1, 0.9)
+    clicks = random.random(40_000) < np.where(is_better, 0.6, 0.4) * np.where(is_first, 1, 0.2)
     log = pd.DataFrame({"item": np.where(is_better, "better", "worse"), "position": 2 - is_first, "click": clicks})
     assert log.groupby("item")["click"].mean().idxmax() == "worse"
-    model = fk.train(log, "click", verbose=False)
+    model = fk.train(log[:30_000], "click", verbose=False)
     scores = fk.predict(model, {"item": ["better", "worse"]}, fixed={"position": 1})
     np.testing.assert_allclose(scores, [0.6, 0.4], atol=0.05)
+
+    gated = fk.export(model, tmp_path, fixed={"position": 1}, unless_worse_on=log[30_000:])
+    assert json.loads((gated / "assets.extra/gate.json").read_text())["rows"] == is_first[30_000:].sum()
