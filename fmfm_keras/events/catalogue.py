@@ -38,6 +38,10 @@ class Catalogue:
     first_events: Pool
     sampled_events: Pool
 
+    def size_before(self, moment: float) -> int:
+        """How many items had had an event before that moment. They are the first of `tokens`."""
+        return int(np.searchsorted(self.first_events.moments, moment))
+
 
 class CatalogueBuilder:
     def __init__(self) -> None:

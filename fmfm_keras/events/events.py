@@ -3,6 +3,7 @@
 import copy
 import datetime
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -107,11 +108,10 @@ class Events(Computed):
 
     def _moment_of(self, at: object) -> float:
         column = Column.of(Batch(pa.record_batch({self.time: [str(at)]}), lambda row: "at="), self.time)
-        form = self._log.time_format
-        try:
-            return float(seconds_in(column, form)[0] if form else times_of(column, None)[0])
-        except DataError:
-            return float(times_of(column, None)[0])
+        if self._log.time_format:
+            with suppress(DataError):  # `at` need not be written in the log's format
+                return float(seconds_in(column, self._log.time_format)[0])
+        return float(times_of(column, None)[0])
 
     def examples(
         self,
@@ -161,7 +161,7 @@ class Events(Computed):
     def items(self) -> pa.Table:
         """The items that have had an event by the end of these, as candidates for `recommend`."""
         catalogue = self._log.catalogue
-        return pa.table({self.item: catalogue.tokens[: np.searchsorted(catalogue.first_events.moments, self._end)]})
+        return pa.table({self.item: catalogue.tokens[: catalogue.size_before(self._end)]})
 
     def evaluate(self, top: Source, k: int | None = None, *, repeats: bool = False) -> dict[str, Any]:
         """How well some recommendations foretold these events, and how well the most popular items would have.

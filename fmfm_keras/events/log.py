@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from fmfm_keras import sources
 from fmfm_keras.errors import DataError
 from fmfm_keras.events.catalogue import Catalogue, CatalogueBuilder
-from fmfm_keras.features.timestamps import holds_numbers, seconds_in, times_of
+from fmfm_keras.features.timestamps import numeric_times, seconds_in
 from fmfm_keras.sources import Batch, Request, Source
 from fmfm_keras.sources.batch import fold
 from fmfm_keras.sources.conditions import Condition, meets
@@ -19,7 +19,7 @@ from fmfm_keras.sources.reader import no_rows_in, read_all
 from fmfm_keras.sources.spool import Spool
 from fmfm_keras.sources.values import cells
 from fmfm_keras.sources.values.cells import Column
-from fmfm_keras.sources.values.keys import keys_of, tokens_in
+from fmfm_keras.sources.values.keys import equal_key_ranges, keys_of, tokens_in
 
 PART_EVENTS = 500_000  # about so many are in memory at once, and all those of one user
 
@@ -75,8 +75,10 @@ class EventLog:
         return replace(batch, table=batch.table.rename_columns(names))
 
     def _moments_in(self, times: Column) -> np.ndarray:
-        are_numbers = self.time_format is None and holds_numbers(cells.as_text(times))
-        moments = times_of(times, None) if are_numbers else seconds_in(times, self.time_format)
+        moments = numeric_times(cells.as_text(times)) if self.time_format is None else None
+        are_numbers = moments is not None
+        if moments is None:
+            moments = seconds_in(times, self.time_format)
         if np.isnan(moments).any():
             raise times.error(int(np.argmax(np.isnan(moments))), "an event needs a time. Fill it in, or drop the row.")
         if self.is_in_numbers not in (None, are_numbers):
@@ -99,7 +101,7 @@ class EventLog:
     def parts(self, columns: Sequence[str] = ()) -> Iterator[Part]:
         """With the user, the item and those other `columns`."""
         count = math.ceil(sum(self._spool.lengths) / PART_EVENTS)
-        bounds = [(2**63 - 1) // count * part for part in range(count)] + [2**63 - 1]
+        bounds = equal_key_ranges(count)
         cuts = [np.searchsorted(table[_USER_KEY].to_numpy(), bounds) for table in self._spool]
         wanted = {self.user, self.item, *columns, *_ADDED}
         for part in range(count):

@@ -24,7 +24,7 @@ def measure(log: EventLog, start: float, end: float, top: Source, k: int | None,
     """Against the events from `start` to just before `end`. See `Events.evaluate`."""
     top_users, top_items, top_ranks = _read_top(log, top)
     k = k or int(top_ranks.max())
-    catalogue_size = int(np.searchsorted(log.catalogue.first_events.moments, end))
+    catalogue_size = log.catalogue.size_before(end)
     most_popular = _by_popularity(log, start)
     ours, popular = _Sums(k, catalogue_size), _Sums(k, catalogue_size)
     for part in log.parts():

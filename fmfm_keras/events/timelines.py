@@ -10,7 +10,7 @@ from fmfm_keras.events.log import Part
 class Timelines:
     """Some of the events of a `Part`, which keep their order."""
 
-    def __init__(self, part: Part, is_kept: np.ndarray | slice) -> None:
+    def __init__(self, part: Part, is_kept: np.ndarray) -> None:
         self._distinct_moments = np.unique(part.moments)
         self.items = part.items[is_kept]
         self._keys = self._keys_of(part.users[is_kept], part.moments[is_kept], "left")

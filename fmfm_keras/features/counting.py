@@ -8,6 +8,7 @@ import pyarrow as pa
 from fmfm_keras.features.token_table import keys
 from fmfm_keras.sources.spool import Spool
 from fmfm_keras.sources.tensors import to_tensor
+from fmfm_keras.sources.values.keys import equal_key_ranges
 from fmfm_keras.workers import WorkerGroup
 
 # So many distinct tokens, or so many bytes of them, are counted in memory. More go to disk in sorted runs.
@@ -74,8 +75,7 @@ class TokenCounter:
             self._runs.append(_merge(self._held))
             self._held = []
         runs = range(len(self._runs))
-        # Keys are spread evenly, so equal ranges of them hold equal numbers of tokens.
-        bounds = [(2**63 - 1) // len(runs) * part for part in runs] + [2**63 - 1]
+        bounds = equal_key_ranges(len(runs))
         cuts = [np.searchsorted(self._runs[run]["key"].to_numpy(), bounds) for run in runs]
         for part in runs:
             yield _merge([self._runs.copy(run, *cuts[run][part : part + 2]) for run in runs])

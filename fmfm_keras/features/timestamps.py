@@ -13,17 +13,16 @@ def times_of(column: Column, form: str | None) -> np.ndarray:
     """As numbers, with NaN for missing. `form` is the format of timestamps that are not ISO 8601."""
     text = cells.as_text(column)
     sorts_as_a_number = form is None or not form.startswith("%") or form.startswith(("%Y%m%d", "%y%m%d"))
-    if sorts_as_a_number and holds_numbers(text):  # float32 is too coarse for epochs
-        return pc.utf8_ltrim(_filled(text), "+").cast(pa.float64()).to_numpy(zero_copy_only=False)[text.indices]
-    return seconds_in(column, form)
+    times = numeric_times(text) if sorts_as_a_number else None
+    return seconds_in(column, form) if times is None else times
 
 
-def holds_numbers(text: pa.DictionaryArray) -> bool:
-    return bool(matching(_filled(text).drop_null(), r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$").all())
-
-
-def _filled(text: pa.DictionaryArray) -> pa.Array:
-    return pc.if_else(numbers.is_missing(text.dictionary), None, text.dictionary)
+def numeric_times(text: pa.DictionaryArray) -> np.ndarray | None:
+    """As float64, since float32 is too coarse for epochs. None unless every filled cell is a number."""
+    filled = pc.if_else(numbers.is_missing(text.dictionary), None, text.dictionary)
+    if not matching(filled.drop_null(), r"^[-+]?\d+(\.\d*)?([eE][-+]?\d+)?$").all():
+        return None
+    return pc.utf8_ltrim(filled, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)[text.indices]
 
 
 def seconds_in(column: Column, form: str | None) -> np.ndarray:

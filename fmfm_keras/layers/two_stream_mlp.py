@@ -56,9 +56,9 @@ class TwoStreamMLP(BaseLayer):
         self.logit = self._add_dense(1, 2 * widths[-1], use_bias=False)
 
     def call(self, inputs: Embeddings, training: bool = False) -> Tensor:
-        outputs = []
+        embeddings, outputs = joined(inputs, self.dims), []
         for gate, stream in zip(ops.unstack(2 * ops.sigmoid(self.gates)), self.streams):
-            x = joined(inputs, self.dims) * gate
+            x = embeddings * gate
             for layer in stream:
                 x = layer(x)
                 if training and self.dropout:

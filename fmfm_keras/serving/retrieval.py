@@ -55,11 +55,12 @@ def retrieval_vectors(
     context, candidate = (_Side(encoder, structure, square, own) for own in (sides.context_fields, sides.item_fields))
     across = square[context.columns][:, candidate.columns]
     used = np.flatnonzero(abs(across).sum(axis=0))  # in FFM, a candidate's vectors for its own fields are not
+    across = across[:, used]
     (offset, scale), bias = structure.head.units, float(structure.head.bias.numpy()[0])
 
     def query_vectors(clean: Batch) -> np.ndarray:
         x, own_terms = context.of(clean)
-        vectors = scale * np.column_stack([x @ across[:, used], own_terms + bias, np.ones(len(x))])
+        vectors = scale * np.column_stack([x @ across, own_terms + bias, np.ones(len(x))])
         vectors[:, -2] += offset
         return vectors
 

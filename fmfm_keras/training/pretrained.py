@@ -112,7 +112,8 @@ def fitting_dims(model: keras.Model, pretrained: Pretrained) -> Dims | None:
     dims = {owners[field]: max(given.size // vectors_per_row, 1) for field, given in pretrained.items()}
     if len(set(dims.values())) == 1 and max(dims.values()) <= _WIDEST_FOR_ALL:
         return max(dims.values())
-    return {name: dims.get(owner, table.embedding_dims()[name]) for name, owner in owners.items()}
+    built_dims = table.embedding_dims()
+    return {name: dims.get(owner, built_dims[name]) for name, owner in owners.items()}
 
 
 def start_from(

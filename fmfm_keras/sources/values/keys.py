@@ -19,9 +19,16 @@ MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 _MOMENT = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?(Z| UTC|[-+][\d:]+)?$"
 
+_KEY_COUNT = 2**63 - 1
+
 
 def fingerprints(tokens: Tensor) -> Tensor:
-    return tf.strings.to_hash_bucket_fast(tokens, 2**63 - 1)
+    return tf.strings.to_hash_bucket_fast(tokens, _KEY_COUNT)
+
+
+def equal_key_ranges(count: int) -> list[int]:
+    """The bounds of so many ranges. Keys are spread evenly, so each holds about as many tokens."""
+    return [_KEY_COUNT // count * part for part in range(count)] + [_KEY_COUNT]
 
 
 def tokens_in(column: Column) -> pa.DictionaryArray:
